@@ -1,0 +1,5 @@
+import sys
+
+from nersys.cli.main import main
+
+sys.exit(main())

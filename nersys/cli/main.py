@@ -1,0 +1,136 @@
+"""The arguments of every command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import nersys
+from nersys.errors import NersysError
+
+_TRAINING = {
+    "fit": "run every stage, and leave a deployable model in RUN/model",
+    "pretrain": "adapt the encoder to the titles (DAPT, then TAPT)",
+    "tune": "search for the teachers' recipe",
+    "train": "train the folds of the winning recipe",
+    "distill": "distil the folds into one student",
+    "export": "export the student to RUN/model",
+}
+INPUT_FORMATS = ("parquet", "json", "columns", "csv", "characters", "lines")
+OUTPUT_FORMATS = (
+    "jsonl",
+    "csv",
+    "tsv",
+    "parquet",
+    "bio",
+    "bioes",
+    "bmes",
+    "bilou",
+    "doccano",
+    "cluener",
+    "label-studio",
+)
+
+
+def _reading(parser: argparse.ArgumentParser, with_format: bool = True) -> None:
+    parser.add_argument("--encoding", help="encoding of the input, such as gb18030 or utf-16 (default: utf-8)")
+    parser.add_argument("--text-column", metavar="NAME", help="column or field that holds the titles")
+    if with_format:
+        parser.add_argument("--format", choices=INPUT_FORMATS, help="format of the input (default: recognised)")
+
+
+def _writing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="F", help="file to write (default: standard output)")
+    parser.add_argument("--to", choices=OUTPUT_FORMATS, help="format to write (default: by the suffix of --out)")
+
+
+def _settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="F", help="YAML settings, applied over the preset")
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting, applied last")
+    parser.add_argument("--dry-run", action="store_true", help="check and print the settings, and run nothing")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--train", metavar="F", help="labelled titles")
+    parser.add_argument("--dev", metavar="F", help="labelled titles for selection (default: 10%% of --train)")
+    parser.add_argument("--test", metavar="F", help="labelled titles that are scored once, at the end")
+    parser.add_argument("--unlabeled", metavar="F", help="titles for pretraining and distillation")
+    parser.add_argument("--preset", choices=("quick", "cpu", "gpu"), help="default: gpu if there is one, else cpu")
+    parser.add_argument("--out", metavar="RUN", required=True, help="run folder, local or a URI; a second run resumes")
+    _settings(parser)
+    _reading(parser, with_format=False)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nersys", description=nersys.__doc__)
+    parser.add_argument("--version", action="version", version=f"nersys {nersys.__version__}")
+    commands: Any = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(handler=handler)
+        return sub
+
+    demo = command("demo", "training.demo", "fit the synthetic sample, and tag a few titles")
+    demo.add_argument("--out", metavar="RUN", default="runs/demo", help="run folder (default: runs/demo)")
+    _settings(demo)
+    for name, summary in _TRAINING.items():
+        _training(command(name, "training.run", summary))
+
+    predict = command("predict", "predict.run", "find the entities in titles")
+    predict.add_argument("model", metavar="MODEL", help="an exported model, such as RUN/model")
+    predict.add_argument("input", metavar="INPUT", nargs="?", help="file, folder, glob, or - for standard input")
+    predict.add_argument("--text", action="append", help="a title to show in colour, in place of INPUT")
+    predict.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    predict.add_argument("--threads", type=int, metavar="N", help="default: one a core")
+    _writing(predict)
+    _reading(predict)
+
+    evaluate = command("evaluate", "evaluate.run", "score a model or predictions; given two, compare them")
+    evaluate.add_argument("gold", metavar="GOLD", help="labelled titles")
+    for flag, metavar, summary in (
+        ("model", "DIR", "an exported model"),
+        ("pred", "F", "predictions for GOLD's titles"),
+    ):
+        evaluate.add_argument(
+            f"--{flag}", dest="systems", metavar=metavar, action="append", type=lambda v, k=flag: (k, v), help=summary
+        )
+    evaluate.add_argument("--latency-penalty", action="store_true", help="time each model, and apply GAIIC's penalty")
+    evaluate.add_argument("--latency-ms", type=float, metavar="MS", help="apply the penalty for this time a title")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+    _reading(evaluate, with_format=False)
+
+    check = command("check", "files.check", "count what is in files, and find leaks and conflicts")
+    check.add_argument("files", metavar="FILE", nargs="+", help="the training file first")
+    check.add_argument("--json", action="store_true", help="print JSON")
+    check.add_argument("--html", metavar="F", help="write a page with plots")
+    _reading(check)
+
+    convert = command("convert", "files.convert", "write labelled titles in another format")
+    convert.add_argument("input", metavar="INPUT")
+    _writing(convert)
+    _reading(convert)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    module, function = args.handler.split(".")
+    try:
+        getattr(importlib.import_module(f"nersys.cli.{module}"), function)(args)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (NersysError, OSError) as error:
+        print(f"nersys: error: {str(error).splitlines()[-1] if isinstance(error, OSError) else error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("nersys: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,51 @@
+"""`fit`, its stages as commands of their own, and `demo`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import nersys
+from nersys.cli.terminal import show_entities, show_table
+from nersys.config.loading import PACKAGE, dump, parse_override
+from nersys.pipeline.display import Display
+from nersys.pipeline.settings import Request
+from nersys.report.summary import summary_rows
+
+SAMPLE = PACKAGE / "sample"
+
+
+def _carry_out(request: Request, dry_run: bool) -> None:
+    plan = request.plan()
+    if dry_run:
+        print(dump(plan.config), end="")
+        return
+    from nersys.pipeline.fit import execute
+
+    results = execute(plan, Display())
+    if "folds" in results:
+        show_table(summary_rows(results))
+    if plan.until == "export":
+        print(f"Model:  {plan.out / 'model'}\nReport: {plan.out.file('report.html')}")
+
+
+def _overrides(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {**defaults, **dict(map(parse_override, args.set))}
+
+
+def run(args: Namespace) -> None:
+    flags = {name: getattr(args, name) for name in ("train", "dev", "test", "unlabeled", "encoding", "text_column")}
+    overrides = _overrides(args, {f"data.{name}": value for name, value in flags.items() if value is not None})
+    until = "export" if args.command == "fit" else args.command
+    _carry_out(Request(args.out, until, args.preset, args.config, overrides), args.dry_run)
+
+
+def demo(args: Namespace) -> None:
+    files = {"data.train": str(SAMPLE / "train.jsonl"), "data.unlabeled": str(SAMPLE / "unlabeled.txt")}
+    config = args.config or str(SAMPLE / "demo.yaml")
+    print("The sample is synthetic: its titles come from templates, so its scores say nothing about real ones.")
+    _carry_out(Request(args.out, "export", "quick", config, _overrides(args, files)), args.dry_run)
+    if not args.dry_run:
+        titles = (SAMPLE / "show.txt").read_text("utf-8").splitlines()
+        show_entities(zip(titles, nersys.load(f"{args.out}/model").predict(titles), strict=True))

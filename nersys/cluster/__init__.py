@@ -1,0 +1,1 @@
+"""All that touches Ray, DeepSpeed and Optuna."""

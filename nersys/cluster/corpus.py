@@ -1,0 +1,68 @@
+"""Ray Data de-duplicates, tokenises and shards a corpus; training reads the shards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from nersys.data.batching import Examples, Shards
+from nersys.data.tokenizer import Tokenizer, Tokens
+from nersys.storage import Folder
+
+
+@dataclass(frozen=True)
+class Corpus:
+    folder: Folder
+    sizes: dict[str, int]  # titles in each Parquet file
+
+    def texts(self, name: str) -> list[str]:
+        texts: list[str] = self.folder.read_table(name, ["text"])["text"].to_pylist()
+        return texts
+
+    def first(self, titles: int | None) -> Corpus:
+        """The fewest shards that hold that many titles. Each shard is a random sample."""
+        before = np.cumsum([0, *self.sizes.values()])
+        kept = [item for item, seen in zip(self.sizes.items(), before, strict=False) if titles is None or seen < titles]
+        return Corpus(self.folder, dict(kept))
+
+    def shards(self) -> Shards:
+        return Shards(list(self.sizes.values()), self._examples)
+
+    def _examples(self, shard: int) -> Examples:
+        ids = self.folder.read_table(list(self.sizes)[shard], ["ids"])["ids"].combine_chunks()
+        return Examples(
+            Tokens(ids.flatten().to_numpy().astype(np.int64), ids.value_lengths().to_numpy().astype(np.int64))
+        )
+
+
+def _with_shard(table: pa.Table, shards: int) -> pa.Table:
+    return table.append_column("shard", pa.array(table["hash"].to_numpy() % shards))
+
+
+def write_shard(table: pa.Table, tokenizer: Tokenizer, out: Folder) -> pa.Table:
+    """Keep one of each title, whichever way Ray ordered its copies, and store it with its token ids."""
+    name = f"{table['shard'][0].as_py():05d}.parquet"
+    texts = table.group_by("hash").aggregate([("text", "min")]).sort_by("hash")["text_min"]
+    tokens = tokenizer.encode(texts.to_pylist())
+    offsets = np.append(tokens.starts, len(tokens.ids)).astype(np.int32)
+    out.write_table(
+        name, pa.table({"text": texts, "ids": pa.ListArray.from_arrays(offsets, tokens.ids.astype(np.int32))})
+    )
+    return pa.table({"name": [name], "titles": [len(texts)]})
+
+
+def build_corpus(raw: Folder, titles: int, shard_titles: int, tokenizer: Tokenizer, out: Folder) -> dict[str, int]:
+    """Shard the Parquet files of `text` and `hash` in `raw`. Copies of a title share a hash, and so a shard."""
+    dataset = ray.data.read_parquet([raw.file(name) for name in raw.names()], filesystem=raw.fs)
+    # The default shuffle keeps aggregator actors alive, which can take every CPU of a small machine.
+    dataset.context.shuffle_strategy = ray.data.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
+    written = (
+        dataset.map_batches(partial(_with_shard, shards=-(-titles // shard_titles)), batch_format="pyarrow")
+        .groupby("shard")
+        .map_groups(write_shard, fn_args=(tokenizer, out), batch_format="pyarrow")
+    )
+    return dict(sorted((row["name"], int(row["titles"])) for row in written.take_all()))

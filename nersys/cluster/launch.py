@@ -1,0 +1,126 @@
+"""Running jobs on Ray: as plain tasks on one device, or as Ray Train groups on several."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from typing import Any, NamedTuple
+
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBackend
+
+from nersys.cluster.resources import Slot
+from nersys.cluster.runtime import LOCAL_STATE
+from nersys.errors import NersysError
+from nersys.storage import Folder
+from nersys.training.device import keep_freed_memory, pick_dtype
+
+RETRIES = 3
+
+
+class Worker(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype
+    threads: int
+
+
+Job = Callable[[Worker], Any]
+
+
+def set_up_worker(slot: Slot) -> Worker:
+    threads = max(1, int(slot.cpus))
+    torch.set_num_threads(threads)
+    keep_freed_memory()
+    device = torch.device("cuda", torch.cuda.current_device()) if slot.gpus else torch.device("cpu")
+    return Worker(device, pick_dtype(slot.precision, device), threads)
+
+
+def _work(job: Job, slot: Slot) -> Any:
+    """A user's error comes back as a value, because Ray would retry it and wrap it in a traceback."""
+    try:
+        return job(set_up_worker(slot))
+    except NersysError as error:
+        return error
+
+
+def _join_through_file(backend: str, name: str) -> None:
+    _set_torch_distributed_env_vars()
+    context = ray.train.get_context()
+    store = f"file://{os.environ[LOCAL_STATE]}/{name}"
+    dist.init_process_group(backend, store, rank=context.get_world_rank(), world_size=context.get_world_size())
+
+
+class _Backend(_TorchBackend):
+    """torch's TCP rendezvous listens on every interface, so the workers of an embedded Ray meet through a file."""
+
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        if LOCAL_STATE in os.environ:
+            worker_group.execute(_join_through_file, backend=backend_config.backend, name=uuid.uuid4().hex)
+        else:
+            super().on_start(worker_group, backend_config)
+
+
+class _TorchConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[_Backend]:
+        return _Backend
+
+
+def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
+    name, stored = f"nersys-{uuid.uuid4().hex[:8]}", ray.put(job)
+
+    def train() -> Any:
+        if slot.gpus:
+            torch.cuda.set_device(ray.train.torch.get_device())
+        return _work(ray.get(stored), slot)
+
+    try:
+        trainer = TorchTrainer(
+            train,
+            torch_config=_TorchConfig(backend="nccl" if slot.gpus else "gloo"),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=slot.workers, use_gpu=bool(slot.gpus), resources_per_worker={"CPU": slot.cpus}
+            ),
+            run_config=ray.train.RunConfig(
+                name=name,
+                storage_path=scratch.path,
+                storage_filesystem=scratch.fs,
+                failure_config=ray.train.FailureConfig(max_failures=RETRIES),
+            ),
+        )
+        return trainer.fit().return_value
+    finally:
+        scratch.delete(name)
+
+
+def _as_task(job: Job, slot: Slot) -> Any:
+    task = ray.remote(_work).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=RETRIES, max_calls=1)
+    return ray.get(task.remote(job, slot))
+
+
+def _checked(result: Any) -> Any:
+    if isinstance(result, NersysError):
+        raise result
+    return result
+
+
+def run_jobs(jobs: Sequence[Job], slot: Slot, scratch: Folder, group: bool = False) -> list[Any]:
+    """Run each job, again from its checkpoint if its worker dies. Gives what the first worker of each returned."""
+    run = partial(_as_group, slot=slot, scratch=scratch) if group or slot.workers > 1 else partial(_as_task, slot=slot)
+    if len(jobs) == 1:
+        return [_checked(run(jobs[0]))]
+    pool = ThreadPoolExecutor(slot.parallel)
+    try:
+        futures = [pool.submit(run, job) for job in jobs]
+        for future in as_completed(futures):
+            _checked(future.result())
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

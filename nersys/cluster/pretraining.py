@@ -1,0 +1,52 @@
+"""One phase of pretraining, as each DeepSpeed worker runs it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from nersys.cluster.corpus import Corpus
+from nersys.cluster.events import Reporter
+from nersys.cluster.launch import Worker
+from nersys.cluster.zero import ZeroEngine
+from nersys.config.schema import Config, PretrainPhase
+from nersys.nn.pretrained import Pretrained
+from nersys.pretrain.task import MlmTask
+from nersys.storage import Folder
+from nersys.training.checkpoints import Checkpoints
+from nersys.training.device import inference
+from nersys.training.loop import Trainer
+
+
+@dataclass(frozen=True)
+class PretrainJob:
+    name: str
+    config: Config
+    phase: PretrainPhase
+    start: Pretrained
+    corpus: Corpus
+    held_out: list[str]
+    out: Folder
+    reporter: Reporter
+
+    def __call__(self, worker: Worker) -> dict[str, Any]:
+        config, phase = self.config, self.phase
+        shards = self.corpus.shards()
+        task = MlmTask(
+            self.start, shards, self.held_out, config.pretrain, phase.batch_size, config.data.window, config.seed
+        )
+        with inference(task.model.to(worker.device), worker.dtype):
+            before = task.evaluate()["mlm_loss"]
+        engine = ZeroEngine(task.model, phase, worker.dtype, config.pretrain.zero_stage)
+        checkpoints = Checkpoints(self.out / "checkpoints", config.resources.checkpoint_minutes)
+        trainer = Trainer(task, engine, phase, config.seed, checkpoints=checkpoints)
+        for _ in self.reporter.follow(self.name, trainer):
+            pass
+        weights = engine.full_weights()
+        if trainer.rank == 0:
+            task.model.to("cpu", torch.float32).load_state_dict(weights, strict=False)  # tied weights are listed once
+            self.start.save_with(task.model.network, self.out / "encoder")
+        history = trainer.state.history
+        return {"mlm_loss_before": before, "mlm_loss": history[-1]["mlm_loss"], "history": history}

@@ -1,0 +1,120 @@
+"""Joining a Ray cluster, or starting a private one that contacts nothing outside this machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+
+from nersys.errors import NersysError
+
+# Set on an embedded Ray's workers: a private folder that all of them can reach.
+LOCAL_STATE = "NERSYS_LOCAL_STATE"
+_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, so each start must use the same
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps 127.0.0.1 from becoming the outward address
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
+_DRIVER = {
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the run, and not just the search
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+
+def private_environment(state: Path) -> dict[str, str]:
+    """What Ray's own processes need in order to stay on loopback.
+
+    A head asks the cloud metadata addresses where it runs unless its home holds a cluster config,
+    so it gets `state` as its home. Workers must be given the real one back, for caches and credentials.
+    """
+    (state / "ray_bootstrap_config.yaml").write_text("{}")
+    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+    return {**_PRIVATE, "HOME": str(state)}
+
+
+def has_cluster() -> bool:
+    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+def _quieten() -> None:
+    import ray.data
+    import ray.train
+    import ray.tune
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module=r"ray\..*")
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
+    with tempfile.TemporaryDirectory(prefix="nersys-") as state, _environment(_PRIVATE | token):
+        workers = {"HOME": str(Path.home()), LOCAL_STATE: state}
+        try:
+            with _environment(private_environment(Path(state))):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    object_store_memory=2**30,
+                    runtime_env={"env_vars": workers},
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    try:
+        ray.init(log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise NersysError(f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def connect() -> Iterator[None]:
+    """Use the Ray that this process already has, or the one at RAY_ADDRESS, or else start an embedded one."""
+    with _environment(_DRIVER):
+        if ray.is_initialized():
+            _quieten()
+            yield
+            return
+        with _joined() if has_cluster() else _embedded():
+            _quieten()
+            yield

@@ -1,0 +1,137 @@
+"""A config is the defaults, then a preset, then a file, then dotted overrides."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from nersys.config.schema import Config
+from nersys.errors import NersysError
+
+PACKAGE = Path(__file__).parents[1]
+PRESETS = ("quick", "cpu", "gpu")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `3e-5` as a number, as YAML 1.2 does, and refuses a key given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+
+
+def parse_yaml(text: str | bytes, place: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise NersysError(f"{place} is not valid UTF-8 YAML: {' '.join(str(error).split())[:200]}") from None
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    try:
+        content = parse_yaml(Path(path).expanduser().read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise NersysError(f"{path}: {error.strerror}.") from None
+    if not isinstance(content, dict):
+        raise NersysError(f"{path} must hold `key: value` pairs.")
+    return content
+
+
+def parse_override(assignment: str) -> tuple[str, Any]:
+    key, equals, value = assignment.partition("=")
+    if not equals:
+        raise NersysError(f"--set {assignment}: expected key=value, such as train.epochs=3.")
+    return key.strip(), parse_yaml(value, f"--set {assignment}")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def lookup(tree: Any, key: str) -> Any:
+    for part in key.split("."):
+        tree = tree[int(part)] if isinstance(tree, list) else tree[part]
+    return tree
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    parent, _, name = key.rpartition(".")
+    try:
+        node = lookup(tree, parent) if parent else tree
+        if key.endswith("body.type") and node[name] != value:
+            node.clear()  # another kind of body has other settings
+        node[int(name) if isinstance(node, list) else name] = value
+    except (LookupError, TypeError, ValueError):
+        raise NersysError(_unknown(key, tree)) from None
+
+
+def _unknown(key: str, tree: dict[str, Any]) -> str:
+    known = [name for name, _ in flatten(tree) if name != key]
+    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+    return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else "--dry-run lists them all.")
+
+
+def override(config: Config, changes: Mapping[str, Any]) -> Config:
+    """A copy with `changes`, whose keys may be nested or dotted."""
+    tree = config.model_dump()
+    flat = dict(flatten(changes))
+    for key in sorted(flat, key=lambda key: not key.endswith(".type")):
+        _assign(tree, key, flat[key])
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as invalid:
+        problems = []
+        for error in invalid.errors():
+            key = re.sub(r"body\.(encoder|compact)\.", "body.", ".".join(map(str, error["loc"])))
+            unknown = error["type"] == "extra_forbidden"
+            problems.append(_unknown(key, tree) if unknown else f"{key} is {error['input']!r}. {error['msg']}.")
+        raise NersysError("\n".join(problems)) from None
+
+
+def preset_config(name: str) -> Config:
+    if name not in PRESETS:
+        raise NersysError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+    return override(Config(), read_yaml(PACKAGE / "presets" / f"{name}.yaml"))
+
+
+def dump(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def cuts(config: Config) -> list[str]:
+    """Where a run does less than the full-size recipe."""
+    recipe, full = config.train, Config()
+    dapt, tapt = config.pretrain.dapt.epochs, config.pretrain.tapt.epochs
+    found = {
+        f"encoder cut to {config.encoder.layers} layers": config.encoder.layers,
+        f"DAPT for {dapt:g} epochs": dapt < full.pretrain.dapt.epochs,
+        f"TAPT for {tapt:g} epochs": tapt < full.pretrain.tapt.epochs,
+        f"{config.tune.trials} trials": config.tune.trials < full.tune.trials,
+        f"search on {config.tune.titles} titles": config.tune.titles,
+        f"{config.folds} folds": config.folds < full.folds,
+        f"teachers train for {recipe.epochs:g} epochs": recipe.epochs < full.train.epochs,
+        "compact teachers": recipe.body.type == "compact",
+        "two-step head": recipe.head.type == "two_step",
+        "no R-Drop": not recipe.rdrop.weight,
+        "no FGM": recipe.attack.type == "none",
+        "no AWP": recipe.awp.gate == "never",
+        f"teachers a title: {config.distill.teachers_per_title}": config.distill.teachers_per_title,
+        f"at most {config.distill.titles} titles distilled": config.distill.titles,
+    }
+    return [cut for cut, applies in found.items() if applies]

@@ -1,0 +1,243 @@
+"""Every setting of a run. The defaults are the full-size recipe; the presets scale it down."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+EvenSize = Annotated[int, Field(gt=0, multiple_of=2)]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DataConfig(Node):
+    train: str | None = None
+    """Labelled titles to train on."""
+    dev: str | None = None
+    """Labelled titles that select settings and checkpoints."""
+    test: str | None = None
+    """Labelled titles scored once, by the exported model."""
+    unlabeled: str | None = None
+    """Unlabelled titles for pretraining and distillation."""
+    encoding: str = "utf-8"
+    """Encoding of the text files."""
+    text_column: str | None = None
+    """Column of a table that holds the titles."""
+    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    """Share of `train` that becomes dev when there is no dev file."""
+    window: Annotated[int, Field(ge=8, multiple_of=2)] = 128
+    """Characters that a model reads at once. Longer titles are read in overlapping windows."""
+    max_width: PositiveInt | None = None
+    """Longest entity that a model can find, at most half a window. Default: 99.9% of train's, and at least 16."""
+    shard_titles: PositiveInt = 4096
+    """Titles in one Parquet shard of the corpus."""
+
+
+class EncoderConfig(Node):
+    name: str = "google-bert/bert-base-chinese"
+    """Hub name or folder of a BERT-style encoder."""
+    layers: PositiveInt | None = None
+    """Keep only the first N layers."""
+
+
+class Optimization(Node):
+    epochs: NonNegativeFloat = 10
+    """Passes over the data; fractions work."""
+    batch_size: PositiveInt = 16
+    """Titles in one optimizer step, over all workers."""
+    micro_batch: PositiveInt | None = None
+    """Most windows in one forward pass; gradients accumulate. Default: a worker's share of the batch."""
+    encoder_lr: PositiveFloat = 3e-5
+    """Peak learning rate of the pretrained encoder."""
+    weight_decay: NonNegativeFloat = 0.001
+    """AdamW's decay, on weight matrices only."""
+    warmup: Rate = 0.1
+    """Share of the steps over which the learning rate rises; a cosine then takes it to zero."""
+    clip: PositiveFloat = 1.0
+    """Largest gradient norm."""
+    evaluations: PositiveInt = 10
+    """Times that dev is scored, evenly spaced."""
+
+
+class PretrainPhase(Optimization):
+    batch_size: PositiveInt = 256
+    """Titles in one optimizer step, over all workers."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's decay, on weight matrices only."""
+
+
+class PretrainConfig(Node):
+    dapt: PretrainPhase = PretrainPhase(epochs=9, encoder_lr=1e-4)
+    """Domain-adaptive pretraining, on the unlabelled titles. 0 epochs skips it."""
+    tapt: PretrainPhase = PretrainPhase(epochs=50, encoder_lr=5e-5)
+    """Task-adaptive pretraining, on the texts of `train`. 0 epochs skips it."""
+    mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """Share of the characters to predict."""
+    max_ngram: PositiveInt = 3
+    """Longest masked run. A run of n is drawn with a chance proportional to 1/n."""
+    zero_stage: Literal[0, 1, 2] = 1
+    """DeepSpeed's ZeRO stage."""
+
+
+class EncoderBody(Node):
+    type: Literal["encoder"] = "encoder"
+    """The pretrained encoder, with a residual BiLSTM on top."""
+    layers: PositiveInt | None = None
+    """Keep only the first N layers of the pretrained encoder."""
+    lstm_layers: NonNegativeInt = 2
+    """Layers of the BiLSTM; 0 leaves it out."""
+    lstm_size: PositiveInt | None = None
+    """Units in each direction. Default: half the encoder's width."""
+    dropout: Rate = 0.5
+    """Dropout before the head."""
+
+
+class CompactBody(Node):
+    type: Literal["compact"] = "compact"
+    """Character and bigram embeddings under gated convolutions."""
+    width: EvenSize = 192
+    """Channels."""
+    dilations: Annotated[list[PositiveInt], Field(min_length=1)] = [1, 2, 4, 1]
+    """One convolution block for each entry."""
+    bigram_buckets: PositiveInt = 65536
+    """Rows of the hashed bigram table."""
+    bigram_size: PositiveInt = 32
+    """Size of a bigram's vector."""
+    dropout: Rate = 0.1
+    """Dropout on the embeddings and in each block."""
+
+
+class HeadConfig(Node):
+    type: Literal["global_pointer", "two_step"] = "global_pointer"
+    """`global_pointer` scores each span for each type; `two_step` finds spans, then types only those."""
+    size: EvenSize = 64
+    """Size of the query and key vectors."""
+
+
+class RDropConfig(Node):
+    weight: NonNegativeFloat = 0.4
+    """Lambda, the weight of the symmetric KL between two dropout draws; 0 turns R-Drop off."""
+    start: Rate = 0.1
+    """Share of the steps after which R-Drop begins."""
+
+
+class AttackConfig(Node):
+    type: Literal["none", "fgm", "pgd"] = "fgm"
+    """Adversarial perturbation of the character embeddings."""
+    epsilon: PositiveFloat = 1.0
+    """Norm of the perturbation."""
+    steps: PositiveInt = 3
+    """Steps of PGD."""
+    step_size: PositiveFloat = 0.3
+    """Norm of one PGD step."""
+
+
+class AwpConfig(Node):
+    gate: Literal["relative", "absolute", "never"] = "relative"
+    """AWP begins when the previous dev F1 is `threshold` of the latest (`relative`), or dev F1 reaches it."""
+    threshold: Share = 0.97
+    """See `gate`."""
+    deadline: Share = 0.4
+    """Share of the steps after which AWP begins whatever dev F1 is."""
+    size: PositiveFloat = 0.001
+    """Largest change of a weight, as a share of it."""
+    step_size: PositiveFloat = 0.1
+    """Norm of the step on a tensor before clipping, as a share of the tensor's norm."""
+
+
+class Recipe(Optimization):
+    """A span model and how it is trained."""
+
+    body: Annotated[EncoderBody | CompactBody, Field(discriminator="type")] = EncoderBody()
+    head: HeadConfig = HeadConfig()
+    lr: PositiveFloat = 1e-3
+    """Peak learning rate of all but the pretrained encoder."""
+    poly: list[Annotated[float, Field(ge=-1)]] = [2.5, 1.5]
+    """Poly-N's epsilons; an empty list is plain cross-entropy."""
+    rdrop: RDropConfig = RDropConfig()
+    attack: AttackConfig = AttackConfig()
+    awp: AwpConfig = AwpConfig()
+
+
+class TuneConfig(Node):
+    trials: NonNegativeInt = 24
+    """Trials, the default recipe included. Fewer than 2 skips the search."""
+    space: str = "recipe"
+    """Name of a shipped search space, or a YAML file."""
+    titles: PositiveInt | None = None
+    """Train each trial on at most this many titles."""
+    epochs: PositiveFloat | None = None
+    """Epochs of a trial. Default: `train.epochs`."""
+    reduction: Annotated[int, Field(ge=2)] = 3
+    """ASHA lets one trial in this many pass a rung."""
+
+
+class DistillConfig(Node):
+    teachers_per_title: PositiveInt | None = None
+    """Folds that label each title, taking turns. Default: all."""
+    titles: PositiveInt | None = None
+    """Label about this many unlabelled titles at most."""
+    min_prob: Annotated[float, Field(gt=0, le=0.2)] = 0.02
+    """Soft labels below this probability are left out."""
+    gold_repeats: PositiveInt = 1
+    """Times that the student sees each labelled title in an epoch."""
+    gold_weight: Share = 0.7
+    """On labelled titles, the weight of the gold spans; the rest goes to the out-of-fold predictions."""
+
+
+class ExportConfig(Node):
+    max_loss: NonNegativeFloat = 0.002
+    """F1, in 0..1, that a graph may lose before it gives way to a higher precision."""
+
+
+class ResourceConfig(Node):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes GPUs where the cluster has any."""
+    precision: Precision = "auto"
+    """`auto` takes bf16 where the hardware has it, fp16 on other GPUs and fp32 on other CPUs."""
+    pretrain_workers: PositiveInt | None = None
+    """DeepSpeed workers. Default: one for each GPU or, with none, each node."""
+    train_workers: PositiveInt = 1
+    """DDP workers for each fold and for the student."""
+    parallel: PositiveInt | None = None
+    """Most trials, folds or labellers at once. Default: as many as the devices and memory allow."""
+    checkpoint_minutes: NonNegativeFloat = 5
+    """Time between checkpoints."""
+
+
+class Config(Node):
+    seed: NonNegativeInt = 0
+    """Seeds the splits, the batches, the weights and the search."""
+    data: DataConfig = DataConfig()
+    encoder: EncoderConfig = EncoderConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    train: Recipe = Recipe()
+    """The teachers' recipe, and the first trial of the search."""
+    tune: TuneConfig = TuneConfig()
+    folds: Annotated[int, Field(ge=2)] = 5
+    """Folds of `train`, each of which gives one teacher."""
+    threshold: Annotated[float, Field(ge=0.1, lt=1)] = 0.4
+    """Least probability of an entity."""
+    distill: DistillConfig = DistillConfig()
+    student: Recipe = Recipe(
+        body=EncoderBody(lstm_layers=0, dropout=0.1),
+        head=HeadConfig(type="two_step"),
+        epochs=3,
+        batch_size=64,
+        encoder_lr=5e-5,
+        poly=[],
+        rdrop=RDropConfig(weight=0),
+        attack=AttackConfig(type="none"),
+        awp=AwpConfig(gate="never"),
+    )
+    """The deployed model's recipe."""
+    export: ExportConfig = ExportConfig()
+    resources: ResourceConfig = ResourceConfig()

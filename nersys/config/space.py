@@ -1,0 +1,97 @@
+"""Search spaces: dotted config keys with ranges, kept as data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from nersys.config.loading import PACKAGE, lookup, override, read_yaml
+from nersys.config.schema import Config, Node, Recipe
+from nersys.errors import NersysError
+
+# A wheel holds the spaces inside the package; a checkout has them at the top.
+SHIPPED = next(folder for folder in (PACKAGE / "tune_spaces", PACKAGE.parent / "tune_spaces") if folder.is_dir())
+
+
+class Dimension(Node):
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    choices: list[str | int | float | bool | None] = []
+    when: dict[str, Any] = {}
+    """Search this key only where other keys have these values."""
+
+    @property
+    def extremes(self) -> list[Any]:
+        return self.choices or [self.low, self.high]
+
+    def holds(self, value: Any) -> bool:
+        return value in self.choices if self.choices else value is not None and self.extremes[0] <= value <= self.high
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: dict[str, Dimension]
+    config: Config
+
+    @classmethod
+    def load(cls, config: Config) -> Space:
+        """Read `tune.space`, and check that both ends of each range are valid settings."""
+        name, shipped = config.tune.space, sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+        if name not in shipped and not Path(name).expanduser().is_file():
+            raise NersysError(f"tune.space is {name!r}, which is neither a file nor one of {', '.join(shipped)}.")
+        entries = read_yaml(SHIPPED / f"{name}.yaml" if name in shipped else name)
+        try:
+            space = cls({key: _dimension(str(key), entry) for key, entry in entries.items()}, config)
+            if not list(space._extreme_recipes()):
+                raise NersysError("it has no keys.")
+        except NersysError as error:
+            raise NersysError(f"Search space {name}: {error}") from None
+        return space
+
+    def applies(self, key: str, chosen: Mapping[str, Any]) -> bool:
+        tree = self.config.model_dump()
+        conditions = self.dimensions[key].when.items()
+        return all((chosen[other] if other in chosen else lookup(tree, other)) == value for other, value in conditions)
+
+    def default_point(self) -> dict[str, Any]:
+        """The default recipe's value for each key whose range holds it."""
+        values = {key: lookup(self.config.model_dump(), key) for key in self.dimensions if self.applies(key, {})}
+        return {key: value for key, value in values.items() if self.dimensions[key].holds(value)}
+
+    def _extreme_recipes(self) -> Iterator[Recipe]:
+        for key, dimension in self.dimensions.items():
+            for value in dimension.extremes:
+                yield override(self.config, {**dimension.when, key: value}).train
+
+    def first_rung(self) -> int:
+        """The first evaluation by which every trial has trained for a whole interval with all its settings active."""
+        recipes = [self.config.train, *self._extreme_recipes()]
+        starts = [recipe.warmup for recipe in recipes]
+        if any(recipe.rdrop.weight for recipe in recipes):
+            starts += [recipe.rdrop.start for recipe in recipes]
+        if any(recipe.awp.gate != "never" for recipe in recipes):
+            starts += [recipe.awp.deadline for recipe in recipes]
+        return math.ceil(round(max(starts) * self.config.train.evaluations, 6)) + 1
+
+
+def _dimension(key: str, entry: Any) -> Dimension:
+    if not key.startswith("train.") or key == "train.evaluations":
+        raise NersysError(
+            f"{key} cannot be searched. Keys start with `train.`, and all trials share their evaluations."
+        )
+    expected = f"{key} is {entry!r}. Expected {{low, high}} with low below high (and above 0 for log), or {{choices}}."
+    try:
+        dimension = Dimension.model_validate(entry)
+    except ValidationError:
+        raise NersysError(expected) from None
+    low, high = dimension.low, dimension.high
+    is_range = low is not None and high is not None and low < high and (low > 0 or not dimension.log)
+    if is_range == bool(dimension.choices):
+        raise NersysError(expected)
+    return dimension

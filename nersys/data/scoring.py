@@ -1,0 +1,67 @@
+"""Entity-level scores: a prediction is right when its start, end and label all match a gold span."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nersys.data.spans import Ints, Span
+
+SpanLists = Sequence[Collection[Span]]
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def title_counts(gold: SpanLists, predicted: SpanLists) -> Ints:
+    """Right, predicted and gold spans of each title, as a [titles, 3] matrix."""
+    pairs = zip(map(set, gold), map(set, predicted), strict=True)
+    return np.array([(len(g & p), len(p), len(g)) for g, p in pairs], np.int64).reshape(-1, 3)
+
+
+def f1_of(totals: NDArray[Any]) -> NDArray[np.float64]:
+    return 2 * totals[..., 0] / np.maximum(totals[..., 1] + totals[..., 2], 1)
+
+
+def micro_f1(gold: SpanLists, predicted: SpanLists) -> float:
+    return float(f1_of(title_counts(gold, predicted).sum(axis=0)))
+
+
+def _scores(right: int, predicted: int, gold: int) -> dict[str, Any]:
+    return {
+        "precision": right / max(predicted, 1),
+        "recall": right / max(gold, 1),
+        "f1": float(f1_of(np.array([right, predicted, gold]))),
+        "support": gold,
+    }
+
+
+def score(gold: SpanLists, predicted: SpanLists) -> dict[str, Any]:
+    """Micro precision, recall and F1, and the same under "per_type" for each label."""
+    right: Counter[str] = Counter()
+    found: Counter[str] = Counter()
+    wanted: Counter[str] = Counter()
+    for g, p in zip(map(set, gold), map(set, predicted), strict=True):
+        for counter, spans in ((right, g & p), (found, p), (wanted, g)):
+            counter.update(span.label for span in spans)
+    labels = sorted(found.keys() | wanted.keys(), key=lambda label: (-wanted[label], label))
+    per_type = {label: _scores(right[label], found[label], wanted[label]) for label in labels}
+    return {**_scores(right.total(), found.total(), wanted.total()), "per_type": per_type}
+
+
+def bootstrap(counts: Ints, baseline: Ints | None = None, draws: int = 2000) -> Interval:
+    """F1 with its 95% interval over resampled titles or, given `baseline`, the paired gain in F1 over it."""
+    both = np.hstack([counts, np.zeros_like(counts) if baseline is None else baseline])
+    # Titles with equal counts are interchangeable, so a draw only says how many of each kind it holds.
+    kinds, sizes = np.unique(both, axis=0, return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(len(both), sizes / len(both), draws)
+    totals = np.vstack([sizes, drawn]).astype(np.float64) @ kinds
+    gains = f1_of(totals[:, :3]) - f1_of(totals[:, 3:])
+    return Interval(float(gains[0]), *np.quantile(gains[1:], [0.025, 0.975]).tolist())

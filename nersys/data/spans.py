@@ -1,0 +1,122 @@
+"""Spans of text. Every offset in nersys is a half-open count of code points in the user's own text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    label: str
+
+
+class Record(NamedTuple):
+    """A labelled title."""
+
+    text: str
+    spans: tuple[Span, ...] = ()
+
+
+class Entity(TypedDict):
+    """A predicted span, as users receive it."""
+
+    start: int
+    end: int
+    label: str
+    text: str
+    score: float
+
+
+def count_overlaps(spans: Sequence[Span]) -> int:
+    """How many spans begin inside an earlier one."""
+    count = reach = 0
+    for start, end, _ in sorted(spans):
+        count += start < reach
+        reach = max(reach, end)
+    return count
+
+
+def ragged_range(starts: Ints, counts: Ints) -> Ints:
+    """`range(start, start + count)` for each pair, end to end."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+@dataclass(frozen=True)
+class SpanTable:
+    """Character spans with label probabilities, for many titles at once.
+
+    Gold labels, a teacher's soft labels and a model's candidates all take this form. A span may
+    appear once for each label; the probability that its entries leave over belongs to "no entity".
+    """
+
+    row: Ints  # the title that the span is in
+    start: Ints
+    end: Ints
+    label: Ints  # an index into the run's list of labels
+    prob: Floats
+
+    @classmethod
+    def of(cls, entries: Sequence[tuple[int, int, int, int, float]]) -> SpanTable:
+        table = np.array(entries, np.float64).reshape(-1, 5)
+        row, start, end, label = table[:, :4].T.astype(np.int64)
+        return cls(row, start, end, label, table[:, 4].astype(np.float32))
+
+    @classmethod
+    def from_records(cls, records: Sequence[Record], labels: Sequence[str]) -> SpanTable:
+        index = {label: i for i, label in enumerate(labels)}
+        return cls.of([(row, s.start, s.end, index[s.label], 1) for row, r in enumerate(records) for s in r.spans])
+
+    @classmethod
+    def concat(cls, tables: Sequence[SpanTable]) -> SpanTable:
+        if len(tables) < 2:
+            return tables[0] if tables else cls.of([])
+        return cls(*map(np.concatenate, zip(*(table.columns for table in tables), strict=True)))
+
+    @classmethod
+    def mean(cls, tables: Sequence[SpanTable], voters: int) -> SpanTable:
+        """The ensemble of `voters` models a title: a span that one of them leaves out counts as zero for it."""
+        joined = cls.concat(tables).sorted()
+        first = np.flatnonzero(np.diff(np.stack(joined.columns[:4]), prepend=-1).any(axis=0))
+        row, start, end, label, _ = joined[first].columns
+        return cls(row, start, end, label, np.add.reduceat(joined.prob, first) / np.float32(voters))
+
+    @property
+    def columns(self) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+        return self.row, self.start, self.end, self.label, self.prob
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, index: Ints | NDArray[np.bool_]) -> SpanTable:
+        return SpanTable(self.row[index], self.start[index], self.end[index], self.label[index], self.prob[index])
+
+    def entries(self) -> Iterator[tuple[int, int, int, int]]:
+        """The row, start, end and label of each span."""
+        return zip(self.row.tolist(), self.start.tolist(), self.end.tolist(), self.label.tolist(), strict=True)
+
+    def sorted(self) -> SpanTable:
+        return self[np.lexsort((self.label, self.end, self.start, self.row))]
+
+    def moved(self, row: Ints, shift: Ints | int = 0) -> SpanTable:
+        return SpanTable(row, self.start + shift, self.end + shift, self.label, self.prob)
+
+    def of_rows(self, rows: Ints) -> SpanTable:
+        """The spans of `rows`, numbered by their place in it. The table must be ordered by row."""
+        first = np.searchsorted(self.row, rows)
+        counts = np.searchsorted(self.row, rows, side="right") - first
+        return self[ragged_range(first, counts)].moved(np.repeat(np.arange(len(rows)), counts))
+
+    def to_spans(self, rows: int, labels: Sequence[str]) -> list[list[Span]]:
+        spans: list[list[Span]] = [[] for _ in range(rows)]
+        for row, start, end, label in self.entries():
+            spans[row].append(Span(start, end, labels[label]))
+        return spans

@@ -1,0 +1,92 @@
+"""One token for each code point, so that a token's index is its offset."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nersys.data.spans import Ints, ragged_range
+
+_UNSEEN = -1
+
+
+def fold(char: str) -> str:
+    """The one character that the model reads for `char`: lower case, half width, and a space for anything invisible."""
+    if unicodedata.category(char) in ("Cc", "Cf", "Zs", "Zl", "Zp"):
+        return " "
+    folded = unicodedata.normalize("NFKC", char)
+    return (folded if len(folded) == 1 else char).lower()[0]
+
+
+class _FoldTable(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        self[code] = fold(chr(code))
+        return self[code]
+
+
+_FOLD = _FoldTable()
+
+
+def title_key(text: str) -> str:
+    """Two titles with the same key are copies: they differ at most in case, width and spacing."""
+    return text.translate(_FOLD).replace(" ", "")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The token ids of many titles, end to end."""
+
+    ids: Ints
+    lengths: Ints
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def padded(self, rows: Ints, offsets: Ints, lengths: Ints) -> Ints:
+        """A matrix with `lengths[i]` ids of title `rows[i]` from `offsets[i]` on in row i, then zeros."""
+        inside = np.arange(lengths.max()) < lengths[:, None]
+        matrix = np.zeros(inside.shape, np.int64)
+        matrix[inside] = self.ids[ragged_range(self.starts[rows] + offsets, lengths)]
+        return matrix
+
+
+class Tokenizer:
+    """Looks up folded characters in a vocabulary, through a table indexed by code point."""
+
+    def __init__(self, vocabulary: Mapping[str, int], unknown: int) -> None:
+        self.vocabulary = dict(vocabulary)
+        self.unknown = unknown
+        self._table = np.full(0x110000, _UNSEEN, np.int32)
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str]) -> Tokenizer:
+        """A vocabulary of the characters seen twice or more. The rest teach the model what an unknown one is."""
+        counts = Counter("".join(texts).translate(_FOLD))
+        chars = sorted(char for char, count in counts.items() if count > 1)
+        return cls({char: i for i, char in enumerate(chars, start=1)}, unknown=0)
+
+    @property
+    def size(self) -> int:
+        return max([self.unknown, *self.vocabulary.values()]) + 1
+
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+        ids = self._table[codes]
+        if ids.min(initial=0) == _UNSEEN:
+            for code in np.unique(codes[ids == _UNSEEN]).tolist():
+                self._table[code] = self.vocabulary.get(_FOLD[code], self.unknown)
+            ids = self._table[codes]
+        return Tokens(ids.astype(np.int64), np.fromiter(map(len, texts), np.int64, len(texts)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"vocabulary": self.vocabulary, "unknown": self.unknown}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.vocabulary, self.unknown)  # the table refills itself

@@ -1,0 +1,1 @@
+"""Reading and writing titles and labels in the formats that users have."""

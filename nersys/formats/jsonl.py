@@ -1,0 +1,81 @@
+"""JSON lines, and JSON arrays such as Label Studio's export."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import orjson
+
+from nersys.errors import NersysError
+from nersys.formats.fields import title_field, to_rows
+from nersys.formats.source import Row, Source
+
+Shape = Callable[[Row], dict[str, Any]]
+
+
+def _opening(source: Source) -> str:
+    return "\n".join(line[:100] for line in source.sample).lstrip()
+
+
+def looks_like_json(source: Source) -> bool:
+    return source.suffix in (".json", ".jsonl", ".ndjson") or bool(re.match(r'(\[\s*)?\{\s*"', _opening(source)))
+
+
+def _parse(text: str, source: Source, line: int) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        place = source.at(line + error.lineno - 1)
+        raise NersysError(f"{place}: not valid JSON ({error.msg}, column {error.colno}).") from None
+    except (RecursionError, ValueError):
+        raise NersysError(f"{source.at(line)}: the JSON is nested too deeply, or holds an enormous number.") from None
+
+
+def _records(source: Source) -> Iterator[tuple[str, Any]]:
+    if _opening(source).startswith("["):
+        for number, record in enumerate(_parse(source.text(), source, 1), start=1):
+            yield f"{source.name}, record {number}", record
+        return
+    for number, line in source.lines():
+        if line := line.lstrip("\ufeff").strip():
+            yield source.at(number), _parse(line, source, number)
+
+
+def read_json(source: Source) -> Iterator[Row]:
+    title = None
+    for place, record in _records(source):
+        if not isinstance(record, dict):
+            raise NersysError(f'{place}: expected an object such as {{"text": ...}}, found {str(record)[:40]!r}.')
+        if "text" not in record and isinstance(record.get("data"), dict):  # a Label Studio task
+            labels = {"annotations": record.get("annotations", [])} if source.labelled else {}
+            title = title or title_field(source, record["data"], [record["data"]], place)
+            record = {**({"id": record["id"]} if "id" in record else {}), **record["data"], **labels}
+        elif "text" in record and source.options.text_column is None:
+            title = title or "text"
+        title = title or title_field(source, record, [record], place)
+        yield from to_rows(source, record, title, place)
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, default=str)
+    except orjson.JSONEncodeError:  # a carried field holds an integer beyond 64 bits or half a UTF-16 pair
+        return json.dumps(value, default=str).encode()
+
+
+def write_lines(rows: Iterable[Row], out: IO[bytes], shape: Shape) -> None:
+    for row in rows:
+        line = dumps(shape(row))
+        if "\u2028" in row.text or "\u2029" in row.text or "\x85" in row.text:  # some readers end a line at these
+            line = re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line.decode()).encode()
+        out.write(line + b"\n")
+
+
+def write_array(rows: Iterable[Row], out: IO[bytes], shape: Shape) -> None:
+    out.write(b"[")
+    for i, row in enumerate(rows):
+        out.write((b",\n" if i else b"\n") + dumps(shape(row)))
+    out.write(b"\n]\n")

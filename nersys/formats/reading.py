@@ -1,0 +1,61 @@
+"""Read any supported input. A new format is a reader and a line in `READERS`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from nersys.data.spans import Record
+from nersys.errors import NersysError
+from nersys.formats import columns, delimited, jsonl, parquet
+from nersys.formats.source import ReadOptions, Row, Source, check_title, find_sources
+
+_DEFAULTS = ReadOptions()
+
+
+class Reader(NamedTuple):
+    claims: Callable[[Source], bool]
+    read: Callable[[Source], Iterator[Row]]
+
+
+def _read_lines(source: Source) -> Iterator[Row]:
+    if source.labelled:
+        raise NersysError(f"{source.name}: labels are needed here, and plain titles have none.")
+    for number, line in source.lines():
+        yield Row(check_title(line, source.at(number)))
+
+
+def _is_table(source: Source) -> bool:
+    return source.suffix in (".csv", ".tsv") or (source.options.text_column is not None and source.fs is None)
+
+
+# The first reader that claims a file gets it.
+READERS = {
+    "parquet": Reader(lambda source: source.suffix in (".parquet", ".pq"), parquet.read_parquet),
+    "json": Reader(jsonl.looks_like_json, jsonl.read_json),
+    "columns": Reader(
+        lambda source: columns.looks_tagged(source) or (source.labelled and not _is_table(source)), columns.read_tagged
+    ),
+    "csv": Reader(_is_table, delimited.read_delimited),
+    "characters": Reader(columns.looks_like_characters, columns.read_characters),
+    "lines": Reader(lambda _: True, _read_lines),
+}
+
+
+def format_of(source: Source) -> str:
+    return source.options.format or next(name for name, reader in READERS.items() if reader.claims(source))
+
+
+def read_rows(
+    location: str, options: ReadOptions = _DEFAULTS, labelled: bool = False, notes: Counter[str] | None = None
+) -> Iterator[Row]:
+    """Stream the rows at `location`. What reading repaired or skipped is counted in `notes`."""
+    for source in find_sources(location, options, labelled):
+        yield from READERS[format_of(source)].read(source)
+        if notes is not None:
+            notes.update(source.notes)
+
+
+def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter[str] | None = None) -> list[Record]:
+    return [Record(row.text, row.spans) for row in read_rows(location, options, labelled=True, notes=notes)]

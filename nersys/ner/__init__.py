@@ -1,0 +1,1 @@
+"""The span-extraction task, for teachers and students alike."""

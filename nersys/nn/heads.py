@@ -1,0 +1,121 @@
+"""Span heads. Both score only a band of spans, indexed [batch, start, width - 1]."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Targets(NamedTuple):
+    """Entries of a `SpanTable` on the device."""
+
+    row: Tensor
+    start: Tensor
+    width: Tensor  # the span's length less one
+    label: Tensor
+    prob: Tensor
+
+
+class SpanScores(NamedTuple):
+    none: Tensor  # [batch, length, band]: log-probability that the span is no entity
+    target: Tensor  # [targets]: log-probability of each target's label
+    distributions: list[tuple[Tensor, Tensor]]  # for R-Drop: log-probabilities [..., classes], with weights [...]
+
+
+def band_mask(length: int, lengths: Tensor, band: int) -> Tensor:
+    """Which spans end inside their title."""
+    ends = torch.arange(length, device=lengths.device)[:, None] + torch.arange(band, device=lengths.device)
+    return ends < lengths[:, None, None]
+
+
+def rope(x: Tensor) -> Tensor:
+    """Rotate [..., length, size] by position, pairing element i with element i + size / 2."""
+    first, second = x.chunk(2, dim=-1)
+    half = int(first.shape[-1])
+    frequencies = 10000 ** -(torch.arange(half, device=x.device) / half)
+    angles = torch.arange(x.shape[-2], device=x.device)[:, None] * frequencies
+    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+def band_scores(query: Tensor, key: Tensor, band: int) -> Tensor:
+    """`query[i] . key[i + w]` under RoPE: [..., length, size] twice gives [..., length, band]."""
+    length = query.shape[-2]
+    square = rope(query) @ F.pad(rope(key), (0, 0, 0, band)).transpose(-1, -2)  # [..., length, length + band]
+    # Reading the square with rows one longer shifts row i left by i.
+    sheared = F.pad(square.flatten(-2), (0, length)).reshape(*square.shape[:-1], -1)
+    return sheared[..., :band].float() * int(query.shape[-1]) ** -0.5
+
+
+class GlobalPointer(nn.Module):
+    """Multi-class GlobalPointer: a query and a key for each class, and a softmax over "none" and the types."""
+
+    def __init__(self, width: int, labels: int, band: int, size: int) -> None:
+        super().__init__()
+        self.band, self.classes, self.size = band, labels + 1, size
+        self.project = nn.Linear(width, self.classes * 2 * size)
+        # Nearly all spans are no entity; starting there spares the first steps a huge gradient.
+        self.prior = nn.Parameter(F.pad(torch.full((labels,), -6.0), (1, 0)))
+
+    def log_probs(self, hidden: Tensor) -> Tensor:
+        projected = self.project(hidden).view(hidden.shape[0], -1, self.classes, 2 * self.size).transpose(1, 2)
+        query, key = projected.chunk(2, dim=-1)  # [batch, classes, length, size]
+        logits = band_scores(query, key, self.band) + self.prior[:, None, None]
+        return logits.permute(0, 2, 3, 1).log_softmax(dim=-1)
+
+    def forward(self, hidden: Tensor, valid: Tensor, targets: Targets) -> SpanScores:
+        log_probs = self.log_probs(hidden)
+        target = log_probs[targets.row, targets.start, targets.width, targets.label + 1]
+        return SpanScores(log_probs[..., 0], target, [(log_probs, valid)])
+
+    def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """The spans [n, 3] that are entities with a chance above `floor`, and their label probabilities [n, labels]."""
+        log_probs = self.log_probs(hidden)
+        spans = (valid & (1 - log_probs[..., 0].exp() > floor)).nonzero()
+        return spans, log_probs[spans[:, 0], spans[:, 1], spans[:, 2]][:, 1:].exp()
+
+
+class TwoStep(nn.Module):
+    """One pointer says whether a span is an entity; only spans that may be are then given a type."""
+
+    def __init__(self, width: int, labels: int, band: int, size: int) -> None:
+        super().__init__()
+        self.band, self.size = band, size
+        self.pointer = nn.Linear(width, 2 * size)
+        self.prior = nn.Parameter(-1.5 - torch.arange(band).sqrt())
+        self.types = nn.Linear(3 * width, labels)
+        self.width_types = nn.Parameter(torch.zeros(band, labels))
+
+    def entity_logits(self, hidden: Tensor) -> Tensor:
+        query, key = self.pointer(hidden).chunk(2, dim=-1)
+        return band_scores(query, key, self.band) + self.prior
+
+    def type_logits(self, hidden: Tensor, row: Tensor, start: Tensor, width: Tensor) -> Tensor:
+        """From the span's first, last and mean hidden state."""
+        first = row * hidden.shape[1] + start
+        states = hidden.float()
+        sums, states = states.cumsum(dim=1).flatten(0, 1), states.flatten(0, 1)
+        head, tail = states.index_select(0, first), states.index_select(0, first + width)
+        mean = (sums.index_select(0, first + width) - sums.index_select(0, first) + head) / (width + 1)[:, None]
+        logits: Tensor = self.types(torch.cat([head, tail, mean], dim=-1))
+        return logits.float() + self.width_types.index_select(0, width)
+
+    def forward(self, hidden: Tensor, valid: Tensor, targets: Targets) -> SpanScores:
+        logits = self.entity_logits(hidden)
+        entity, none = F.logsigmoid(logits), F.logsigmoid(-logits)
+        types = self.type_logits(hidden, targets.row, targets.start, targets.width).log_softmax(dim=-1)
+        target = entity[targets.row, targets.start, targets.width] + types.gather(1, targets.label[:, None])[:, 0]
+        return SpanScores(none, target, [(torch.stack([none, entity], dim=-1), valid), (types, targets.prob)])
+
+    def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """As `GlobalPointer.candidates`."""
+        entity = self.entity_logits(hidden).sigmoid()
+        spans = (valid & (entity > floor)).nonzero()
+        row, start, width = spans[:, 0], spans[:, 1], spans[:, 2]
+        return spans, entity[row, start, width][:, None] * self.type_logits(hidden, row, start, width).softmax(dim=-1)
+
+
+HEADS: dict[str, type[GlobalPointer | TwoStep]] = {"global_pointer": GlobalPointer, "two_step": TwoStep}

@@ -1,0 +1,69 @@
+"""Carry out a plan: check the inputs, run the stages on Ray, publish the model, and score it."""
+
+from __future__ import annotations
+
+import tempfile
+from typing import Any
+
+from nersys.cluster.resources import Resources, check_storage
+from nersys.cluster.runtime import connect
+from nersys.config.loading import cuts, dump
+from nersys.data.scoring import score
+from nersys.data.spans import Record
+from nersys.deploy.bundle import publish
+from nersys.deploy.predictor import Predictor
+from nersys.formats.source import Row
+from nersys.formats.writing import WRITERS
+from nersys.pipeline.display import Display
+from nersys.pipeline.inputs import Inputs, load_inputs
+from nersys.pipeline.settings import Plan
+from nersys.pipeline.stages import CONFIG, RunFolder, Stage
+from nersys.pipeline.steps import Steps
+from nersys.storage import Folder
+
+
+def _store_splits(inputs: Inputs, out: Folder) -> dict[str, Any]:
+    with out.staging() as local:
+        for name, records in (("train", inputs.train), ("dev", inputs.dev)):
+            with (local / f"{name}.jsonl").open("wb") as file:
+                WRITERS["jsonl"]((Row(*record) for record in records), file)
+    return {**inputs.facts, "dev_used_for_selection": True}
+
+
+def _score_test(run: RunFolder, exported: Stage, test: list[Record]) -> None:
+    def build(_: Folder) -> dict[str, Any]:
+        predictor = Predictor.load(exported.folder, "cpu")
+        return score([record.spans for record in test], predictor.spans([record.text for record in test]))
+
+    run.stage("test", [exported.key, test], build)
+
+
+def execute(plan: Plan, display: Display) -> dict[str, Any]:
+    """Run up to `plan.until`. Gives each stage's results by its name."""
+    config = plan.config
+    with tempfile.TemporaryDirectory(prefix="nersys-") as scratch:
+        inputs = load_inputs(config, Folder.at(scratch))
+        display.say(
+            "Titles: " + ", ".join(f"{count:,} {name}" for name, count in inputs.facts["counts"].items() if count)
+        )
+        for note in inputs.facts["notes"]:
+            display.say(f"Note: {note}")
+        display.say(f"Settings: {plan.origin}. Cut from the full recipe: {'; '.join(cuts(config)) or 'nothing'}.")
+        with connect():
+            resources = Resources.of_cluster(config.resources)
+            resources.check()
+            run = RunFolder(plan.out, display)
+            check_storage(plan.out)
+            steps = Steps(config, inputs, plan.space, run, resources)
+            _ = steps.base  # the last thing that a wrong setting can break, before the run's config is replaced
+            plan.out.write(CONFIG, dump(config).encode())
+            run.stage("data", [inputs.train, inputs.dev, str(inputs.facts)], lambda out: _store_splits(inputs, out))
+            reached = getattr(steps, plan.until)
+    if plan.until == "pretrain":
+        display.say(f"Encoder: {reached.folder / 'encoder'}")
+    if plan.until == "export":
+        publish(reached.folder, plan.out / "model")
+        if inputs.test:
+            _score_test(run, reached, inputs.test)
+        plan.out.write_json("summary.json", run.results)
+    return run.results

@@ -1,0 +1,141 @@
+"""Reading and checking a run's files, and keeping dev and test titles out of everything that trains."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nersys.config.schema import Config
+from nersys.data.checks import Contents, check
+from nersys.data.spans import Record
+from nersys.data.splits import hold_out, key_hash
+from nersys.data.tokenizer import title_key
+from nersys.errors import NersysError
+from nersys.formats.reading import read_records, read_rows
+from nersys.formats.source import ReadOptions
+from nersys.ner.model import Schema
+from nersys.storage import Folder
+
+_TITLES_A_FILE = 100_000
+_HELD_OUT_TITLES = 1000
+
+
+@dataclass(frozen=True)
+class RawTitles:
+    """Titles on their way to Ray Data: Parquet files of `text` and the `hash` of its key."""
+
+    folder: Folder
+    count: int
+    excluded: int
+    checksum: str  # of the titles in any order
+
+    @classmethod
+    def write(cls, texts: Iterable[str], forbidden: set[str], folder: Folder) -> RawTitles:
+        count = excluded = checksum = 0
+        stream = iter(texts)
+        while chunk := list(itertools.islice(stream, _TITLES_A_FILE)):
+            keys = [title_key(text) for text in chunk]
+            excluded += sum(key in forbidden for key in keys)
+            if kept := [
+                (text, key_hash(key)) for text, key in zip(chunk, keys, strict=True) if key and key not in forbidden
+            ]:
+                folder.write_table(f"{count:012d}.parquet", pa.table(list(zip(*kept, strict=True)), ["text", "hash"]))
+                count += len(kept)
+                checksum += sum(key_hash(text) for text, _ in kept)
+        return cls(folder, count, excluded, f"{checksum:x}")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: list[Record]
+    dev: list[Record]
+    test: list[Record]
+    held_out: list[str]  # the titles on which MLM loss is measured
+    unlabeled: RawTitles
+    train_texts: RawTitles
+    schema: Schema
+    facts: dict[str, Any]  # counts, notes and the result of `check`
+
+
+def _keys(records: Iterable[Record]) -> set[str]:
+    return {title_key(record.text) for record in records} - {""}
+
+
+def _max_width(config: Config, train: list[Record]) -> int:
+    most, chosen = config.data.window // 2, config.data.max_width
+    if chosen and chosen > most:
+        raise NersysError(
+            f"data.max_width is {chosen}, more than half of data.window. Raise data.window to {2 * chosen}."
+        )
+    widths = [span.end - span.start for record in train for span in record.spans] or [1]
+    return chosen or min(most, max(16, int(np.quantile(widths, 0.999, method="higher"))))
+
+
+def _split(config: Config, files: dict[str, Contents], notes: list[str]) -> tuple[list[Record], ...]:
+    train, dev, test = ([*files[name].records] if name in files else [] for name in ("train", "dev", "test"))
+    forbidden = _keys(dev) | _keys(test) | {""}
+    kept = [record for record in train if title_key(record.text) not in forbidden]
+    if len(kept) < len(train):
+        notes.append(f"{len(train) - len(kept):,} training titles are empty, or in dev or test, and were left out")
+    if "train" in files:
+        needed = config.folds + ("dev" not in files)
+        if len(_keys(kept)) >= needed and "dev" not in files:
+            kept, dev = hold_out(kept, config.data.holdout, config.seed)
+            notes.append(f"no dev file: {len(dev):,} training titles are held out as dev")
+        if len(_keys(kept)) < config.folds or not dev:
+            raise NersysError(
+                f"{config.data.train} leaves {len(_keys(kept))} distinct titles outside dev and test, "
+                f"too few for {config.folds} folds."
+            )
+        for name, records in (("train", kept), ("dev", dev)):
+            if not any(record.spans for record in records):
+                raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
+    return kept, dev, test
+
+
+def load_inputs(config: Config, scratch: Folder) -> Inputs:
+    """Read every file to its end, so that a bad one fails before any training. `scratch` receives the raw titles."""
+    data = config.data
+    options = ReadOptions(data.encoding, data.text_column)
+    files = {}
+    for name, location in (("train", data.train), ("dev", data.dev), ("test", data.test)):
+        if location:
+            repairs: Counter[str] = Counter()
+            files[name] = Contents(read_records(location, options, repairs), repairs)
+            if not files[name].records:
+                raise NersysError(f"{location} holds no labelled titles.")
+    checked = check(files)
+    notes = list(checked["warnings"])
+    train, dev, test = _split(config, files, notes)
+
+    texts: Iterator[str] = (row.text for row in read_rows(data.unlabeled, options)) if data.unlabeled else iter(())
+    held_out = [record.text for record in dev if record.text][:_HELD_OUT_TITLES]
+    if not held_out:  # pretraining alone: every twentieth of the first titles
+        first = [text for text in itertools.islice(texts, 20 * _HELD_OUT_TITLES) if title_key(text)]
+        held_out, texts = first[::20], itertools.chain(first, texts)
+    forbidden = _keys(dev) | _keys(test) | set(map(title_key, held_out))
+    unlabeled = RawTitles.write(texts, forbidden, scratch / "unlabeled")
+    if data.unlabeled and not unlabeled.count:
+        raise NersysError(f"{data.unlabeled} holds no titles other than held-out ones.")
+    if unlabeled.excluded:
+        notes.append(f"{unlabeled.excluded:,} unlabelled titles are held out for dev or test, and were left out")
+
+    schema = Schema(
+        sorted({span.label for record in train for span in record.spans}), data.window, _max_width(config, train)
+    )
+    for name, records in (("train", train), ("dev", dev), ("test", test)):
+        if wide := sum(span.end - span.start > schema.max_width for record in records for span in record.spans):
+            notes.append(
+                f"{name}: {wide:,} entities are longer than data.max_width ({schema.max_width}); "
+                "they cannot be predicted, and count as missed"
+            )
+    counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
+    train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
+    facts = {"counts": counts, "notes": notes, "check": checked}
+    return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, facts)

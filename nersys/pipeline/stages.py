@@ -1,0 +1,74 @@
+"""The run folder, and the rule by which a stage is skipped, resumed or run afresh."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from nersys.errors import NersysError
+from nersys.pipeline.display import Display
+from nersys.storage import Folder
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CONFIG = "config.yaml"
+_MARKER, _STARTED = "run.json", "started.json"
+_OWNED = {CONFIG, "data", "pretrain", "tune", "folds", "labels", "student", "export", "model", "test", "tensorboard"}
+
+
+def digest(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        return list(other) if isinstance(other, tuple) else other.model_dump()
+
+    return hashlib.sha256(orjson.dumps(value, default=plain, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A finished stage. Those that use it put its `key` among their own inputs."""
+
+    folder: Folder
+    key: str
+    result: dict[str, Any]
+
+
+def check_run_folder(folder: Folder) -> None:
+    """Refuse a folder where a run would replace something that it did not write."""
+    if folder.has(_MARKER):
+        found = folder.read_json(_MARKER).get("format")
+        if not isinstance(found, int) or found > FORMAT:
+            raise NersysError(f"{folder} has run format {found}; this nersys reads {FORMAT}. Upgrade it.")
+    elif clashes := (_OWNED | {"summary.json", "report.html"}) & set(folder.names()):
+        raise NersysError(
+            f"{folder} is not a nersys run, and a run would replace its {min(clashes)}. Choose another --out."
+        )
+
+
+class RunFolder:
+    def __init__(self, folder: Folder, display: Display) -> None:
+        self.folder, self.display = folder, display
+        self.results: dict[str, dict[str, Any]] = {}
+        check_run_folder(folder)
+        folder.write_json(_MARKER, {"format": FORMAT})
+
+    def stage(self, name: str, inputs: Any, build: Callable[[Folder], dict[str, Any]]) -> Stage:
+        """Run `build` unless the stage has finished with these inputs. It keeps the files of an interrupted attempt."""
+        folder, key = self.folder / name, digest(inputs)
+        if folder.has(MANIFEST) and folder.read_json(MANIFEST)["key"] == key:
+            self.display.say(f"{name}: up to date")
+        else:
+            if not folder.has(_STARTED) or folder.read_json(_STARTED) != key:
+                for stale in (f"{name}/{MANIFEST}", f"{name}/{_STARTED}", name, f"tensorboard/{name}"):
+                    self.folder.delete(stale)
+                folder.write_json(_STARTED, key)
+            started = time.monotonic()
+            result = build(folder)
+            folder.write_json(MANIFEST, {"key": key, "result": {**result, "seconds": time.monotonic() - started}})
+            folder.delete("checkpoints")
+        self.results[name] = folder.read_json(MANIFEST)["result"]
+        return Stage(folder, key, self.results[name])

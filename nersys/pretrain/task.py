@@ -1,0 +1,76 @@
+"""Masked-language-model training on titles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nersys.config.schema import PretrainConfig
+from nersys.data.batching import Batch, Examples, Shards, group_by_length
+from nersys.nn.dropout import use_cheap_dropout
+from nersys.nn.encoder import transformer_inputs
+from nersys.nn.pretrained import Pretrained
+from nersys.pretrain.masking import Masker
+from nersys.training.device import to_device
+
+
+class MaskedLm(nn.Module):
+    """A transformers masked LM whose head runs on the masked positions only."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        use_cheap_dropout(network)
+        self.network = network
+
+    def forward(self, ids: Tensor, lengths: Tensor, row: Tensor, column: Tensor, truth: Tensor) -> Tensor:
+        def keep_masked(module: nn.Module, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[row, column + 1][None]
+
+        # Each architecture names its head differently, but all of them read the base model's output.
+        with self.network.base_model.register_forward_hook(keep_masked):
+            logits = self.network(**transformer_inputs(self.network, ids, lengths)).logits[0]
+        return F.cross_entropy(logits.float(), truth, reduction="sum")
+
+
+class MlmTask:
+    def __init__(
+        self,
+        pretrained: Pretrained,
+        shards: Shards,
+        held_out: Sequence[str],
+        config: PretrainConfig,
+        batch_size: int,
+        window: int,
+        seed: int,
+    ) -> None:
+        self.model = MaskedLm(pretrained.masked_lm())
+        self.shards, self.batch_size, self.window, self.seed = shards, batch_size, window, seed
+        tokenizer = pretrained.tokenizer()
+        characters = np.array(sorted(tokenizer.vocabulary.values()))
+        self.masker = Masker(self.model.network.config.mask_token_id, characters, config.mask_rate, config.max_ngram)
+        # The held-out masks never change, so losses compare across steps and phases.
+        rng, examples = np.random.default_rng(0), Examples(tokenizer.encode(held_out))
+        groups = group_by_length(examples.tokens.lengths, 32, rng)
+        self.held_out = [self.masker(examples.batch(titles, window), rng) for titles in groups]
+
+    def steps_per_epoch(self) -> int:
+        return self.shards.steps_per_epoch(self.batch_size)
+
+    def batches(self, skip: int) -> Iterator[Batch]:
+        for step, batch in enumerate(self.shards.batches(self.batch_size, self.window, self.seed, skip), start=skip):
+            yield self.masker(batch, np.random.default_rng([self.seed, step]))
+
+    def normaliser(self, batch: Batch) -> float:
+        return len(batch.targets)
+
+    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float) -> Tensor:
+        targets = batch.targets
+        return forward(*to_device(self.model, batch.ids, batch.lengths, targets.row, targets.start, targets.label))
+
+    def evaluate(self) -> dict[str, float]:
+        total = sum(self.loss(self.model, batch, 0).item() for batch in self.held_out)
+        return {"mlm_loss": total / sum(map(self.normaliser, self.held_out))}

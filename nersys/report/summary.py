@@ -1,0 +1,36 @@
+"""The table that a run ends with."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any
+
+
+def _size(model: dict[str, Any]) -> list[str]:
+    speed = model.get("titles_a_second")
+    return [f"{model['bytes'] / 1e6:.1f} MB", f"{speed:,.0f}" if speed else ""]
+
+
+def summary_rows(results: dict[str, Any]) -> list[list[str]]:
+    """A header, and a row for each model that the run has made so far."""
+    folds, dev = results["folds"], "dev (used for selection)"
+    scores = [fold["f1"] for fold in folds["folds"]]
+    teacher = folds["folds"][0]
+    rows = [
+        ["Model", "Scored on", "F1", "Size", "Titles/s, one core or GPU"],
+        ["Folds", "train, out of fold", f"{folds['out_of_fold_f1']:.4f}", "", ""],
+        ["Folds, mean", dev, f"{statistics.mean(scores):.4f} ± {statistics.stdev(scores):.4f}", *_size(teacher)],
+        ["Ensemble", dev, f"{folds['ensemble_f1']:.4f}", "", ""],
+    ]
+    if student := results.get("student"):
+        rows.append(["Student", dev, f"{student['f1']:.4f}", *_size(student)])
+    for target, graph in results.get("export", {}).get("graphs", {}).items():
+        where = "" if graph["scored_on"] == target else ", checked on a CPU"
+        rows.append(
+            [f"Exported {graph['precision']} ({target.upper()}{where})", dev, f"{graph['f1']:.4f}", *_size(graph)]
+        )
+    if test := results.get("test"):
+        rows.append(
+            [f"Exported {results['export']['graphs']['cpu']['precision']} (CPU)", "test", f"{test['f1']:.4f}", "", ""]
+        )
+    return rows

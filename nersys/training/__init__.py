@@ -1,0 +1,1 @@
+"""The one training loop, its step, its engines and its checkpoints."""

@@ -1,0 +1,90 @@
+"""An engine runs the forward pass, the backward pass and the optimizer, on one device or several."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from nersys.config.schema import Optimization, Recipe
+from nersys.storage import Folder
+from nersys.training.device import autocast, device_of
+
+LossFn = Callable[[Callable[..., Tensor]], Tensor]
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def build_optimizer(model: nn.Module, config: Optimization) -> torch.optim.AdamW:
+    """AdamW with the pretrained encoder at its own learning rate, and no decay on vectors."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        fresh = not name.startswith("body.encoder.")
+        lr = config.lr if isinstance(config, Recipe) and fresh else config.encoder_lr
+        groups.setdefault((lr, config.weight_decay if parameter.ndim > 1 else 0.0), []).append(parameter)
+    settings = [{"params": p, "lr": lr, "peak_lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
+    return torch.optim.AdamW(settings, eps=1e-8, fused=True)
+
+
+class Engine(Protocol):
+    @property
+    def optimizer(self) -> torch.optim.Optimizer: ...
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    def accumulate(self, loss: LossFn, last: bool) -> Tensor:
+        """Add the gradient of `loss`. On the `last` micro-batch of a pass, average gradients over the workers."""
+
+    def step(self) -> None:
+        """Clip, update and clear the gradients."""
+
+    def save(self, folder: Folder) -> None:
+        """Store weights and optimizer state. Every worker calls this."""
+
+    def load(self, folder: Folder) -> None: ...
+
+
+class TorchEngine:
+    """Autocast on one device, or DDP where a process group is up."""
+
+    def __init__(self, model: nn.Module, config: Optimization, dtype: torch.dtype) -> None:
+        self.model, self.dtype, self.clip = model, dtype, config.clip
+        self.device = device_of(model)
+        self.optimizer = build_optimizer(model, config)
+        self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2**12, enabled=dtype == torch.float16)
+        self.ddp = DistributedDataParallel(model) if rank_and_world()[1] > 1 else None
+
+    def accumulate(self, loss: LossFn, last: bool) -> Tensor:
+        with self.ddp.no_sync() if self.ddp and not last else nullcontext():
+            with autocast(self.device, self.dtype):
+                value = loss(self.ddp or self.model)
+            self.scaler.scale(value).backward()
+        return value.detach()
+
+    def step(self) -> None:
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.model.parameters(), self.clip, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.model.zero_grad()
+
+    def save(self, folder: Folder) -> None:
+        if rank_and_world()[0] == 0:
+            buffer = io.BytesIO()
+            torch.save([self.model.state_dict(), self.optimizer.state_dict(), self.scaler.state_dict()], buffer)
+            folder.write("engine.pt", buffer.getvalue())
+
+    def load(self, folder: Folder) -> None:
+        model, optimizer, scaler = torch.load(io.BytesIO(folder.read("engine.pt")), self.device, weights_only=True)
+        self.model.load_state_dict(model)
+        self.optimizer.load_state_dict(optimizer)
+        self.scaler.load_state_dict(scaler)

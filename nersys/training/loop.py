@@ -1,0 +1,123 @@
+"""The one training loop: step, evaluate, checkpoint."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nersys.config.schema import Optimization
+from nersys.data.batching import Batch
+from nersys.errors import NersysError
+from nersys.training.adversarial import Adversary
+from nersys.training.checkpoints import Checkpoints, agreed
+from nersys.training.device import inference
+from nersys.training.engine import Engine, rank_and_world
+from nersys.training.task import Task
+
+_STEPS_BETWEEN_CLOCK_CHECKS = 10
+
+
+@dataclass
+class State:
+    step: int = 0
+    awp_step: int | None = None  # the first step that ran with AWP
+    history: list[dict[str, float]] = field(default_factory=list)  # one entry an evaluation
+
+
+def lr_factor(step: int, steps: int, warmup: float) -> float:
+    """A linear rise, then a cosine to zero."""
+    rise = math.ceil(warmup * steps)
+    if step < rise:
+        return (step + 1) / rise
+    return (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
+
+
+class Trainer:
+    def __init__(
+        self,
+        task: Task,
+        engine: Engine,
+        config: Optimization,
+        seed: int,
+        adversary: Adversary | None = None,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self.task, self.engine, self.config, self.seed = task, engine, config, seed
+        self.adversary, self.checkpoints = adversary, checkpoints
+        self.rank, self.world = rank_and_world()
+        self.micro_batch = config.micro_batch or -(-config.batch_size // self.world)
+        self.steps = max(math.ceil(config.epochs * task.steps_per_epoch()), config.evaluations)
+        saved, self.best = checkpoints.restore(engine) if checkpoints else ({}, {})
+        self.state = State(**saved)
+
+    def run(self) -> Iterator[dict[str, float] | None]:
+        """Train, yielding after each step its scores if it was evaluated. Ends with the best weights in the model."""
+        state, losses = self.state, []
+        evaluated = {-(-self.steps * (i + 1) // self.config.evaluations) for i in range(self.config.evaluations)}
+        batches = self.task.batches(state.step)
+        self.task.model.train()
+        while state.step < self.steps:
+            losses.append(self.compute_gradients(next(batches)))
+            for group in self.engine.optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * lr_factor(state.step, self.steps, self.config.warmup)
+            self.engine.step()
+            state.step += 1
+            scores = None
+            if state.step in evaluated:
+                scores, losses = self._evaluate(torch.stack(losses).nanmean()), []
+            if self.checkpoints and state.step % _STEPS_BETWEEN_CLOCK_CHECKS == 0 and self.checkpoints.due():
+                self.checkpoints.save(self.engine, asdict(state), self.best)
+            yield scores
+        if self.best:
+            self.task.model.load_state_dict(self.best)
+
+    def compute_gradients(self, batch: Batch) -> Tensor:
+        """Leave the gradient of the whole batch with the engine, and give this worker's estimate of its clean loss."""
+        state = self.state
+        # Seeding by step makes a resumed run draw the same dropout as an unbroken one.
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, state.step, self.rank]).generate_state(1)[0]))
+        rows = np.arange(len(batch))[self.rank :: self.world]
+        scale = self.world / self.task.normaliser(batch)  # the engine averages over workers
+        if not len(rows):  # a worker with no titles must still take part in the averaging
+            rows, scale = np.zeros(1, np.int64), 0.0
+        passes = -(-len(batch) // (self.world * self.micro_batch))  # the same on every worker, as ZeRO 2 needs
+        parts = [
+            (batch.take(r), scale) if len(r) else (batch.take(rows[:1]), 0.0) for r in np.array_split(rows, passes)
+        ]
+        run_pass = partial(self._run_pass, parts)
+        loss = run_pass()
+        if self.adversary:
+            f1s = [scores["f1"] for scores in state.history]
+            if state.awp_step is None and self.adversary.awp_is_due(f1s, state.step / self.steps):
+                state.awp_step = state.step
+            self.adversary.add_gradients(run_pass, with_awp=state.awp_step is not None)
+        return loss
+
+    def _run_pass(self, parts: list[tuple[Batch, float]]) -> Tensor:
+        progress = self.state.step / self.steps
+
+        def loss(part: Batch, scale: float, forward: torch.nn.Module) -> Tensor:
+            return self.task.loss(forward, part, progress) * scale
+
+        losses = [self.engine.accumulate(partial(loss, *part), last=part is parts[-1]) for part in parts]
+        return torch.stack(losses).sum()
+
+    def _evaluate(self, loss: Tensor) -> dict[str, float]:
+        model = self.task.model
+        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+            raise NersysError(
+                f"Training diverged by step {self.state.step}: the weights hold NaN. Lower the learning rates."
+            )
+        with inference(model, self.engine.dtype):
+            scores: dict[str, float] = agreed({"step": self.state.step, "loss": loss.item(), **self.task.evaluate()})
+        model.train()
+        if "f1" in scores and all(scores["f1"] >= earlier["f1"] for earlier in self.state.history):
+            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        self.state.history.append(scores)
+        return scores

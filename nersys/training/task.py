@@ -1,0 +1,31 @@
+"""What the loop needs to know about the thing it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from nersys.data.batching import Batch
+
+
+class Task(Protocol):
+    """A task owns the data and the maths; the loop owns time and state."""
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    def steps_per_epoch(self) -> int: ...
+
+    def batches(self, skip: int) -> Iterator[Batch]:
+        """Whole batches from step `skip` on, the same on every worker."""
+
+    def normaliser(self, batch: Batch) -> float:
+        """What the summed loss of a whole batch is divided by."""
+
+    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float) -> Tensor:
+        """The summed loss of part of a batch. `forward` calls the model through the engine."""
+
+    def evaluate(self) -> dict[str, float]:
+        """Held-out scores. An "f1" among them picks the best weights and gates AWP."""
