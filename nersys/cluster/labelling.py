@@ -8,7 +8,7 @@ import ray.data
 
 from nersys.cluster.corpus import Corpus
 from nersys.cluster.events import Event, Reporter
-from nersys.cluster.launch import RETRIES, set_up_worker
+from nersys.cluster.launch import set_up_worker
 from nersys.cluster.resources import Slot
 from nersys.config.schema import DistillConfig
 from nersys.data.tables import to_table
@@ -46,7 +46,6 @@ def label_corpus(
             compute=ray.data.ActorPoolStrategy(size=min(slot.parallel, len(pending)), max_tasks_in_flight_per_actor=1),
             num_cpus=slot.cpus,
             num_gpus=slot.gpus,
-            max_restarts=RETRIES,
         )
         for batch in labelled.iter_batches(batch_size=None, prefetch_batches=0):
             for name in batch["name"]:

@@ -101,7 +101,7 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
 
 
 def _as_task(job: Job, slot: Slot) -> Any:
-    task = ray.remote(_work).options(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=RETRIES, max_calls=1)
+    task = ray.remote(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=RETRIES, max_calls=1)(_work)
     return ray.get(task.remote(job, slot))
 
 

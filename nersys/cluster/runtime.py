@@ -14,7 +14,9 @@ from pathlib import Path
 
 import ray
 from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
 
+from nersys.cores import usable_cores
 from nersys.errors import NersysError
 
 # Set on an embedded Ray's workers: a private folder that all of them can reach.
@@ -29,6 +31,7 @@ _PRIVATE = {
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
 _DRIVER = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints its banner even when told to be silent
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the run, and not just the search
@@ -84,6 +87,7 @@ def _embedded() -> Iterator[None]:
             with _environment(private_environment(Path(state))):
                 ray.init(
                     "local",
+                    num_cpus=min(get_num_cpus(), usable_cores()),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,

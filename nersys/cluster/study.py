@@ -106,6 +106,7 @@ class Study:
         return {
             "winner": winner.number,
             "params": winner.params,
+            "default": self.space.default_values(),
             "challenger": best.number,
             "gain": gain and gain._asdict(),
             "trials": [

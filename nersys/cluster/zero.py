@@ -20,6 +20,8 @@ def _deepspeed(device: torch.device) -> Any:
 
     # With a torch optimizer and without this op, nothing is compiled at run time.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    if device.type == "cpu":  # or each step copies the gradients to fp64, just to take their norm
+        deepspeed.get_accelerator().is_fp64_supported = lambda: False
     return deepspeed
 
 
@@ -33,7 +35,7 @@ class ZeroEngine:
             "managed_gradient_accumulation": False,
             "gradient_clipping": config.clip,
             "zero_optimization": {"stage": stage, "reduce_bucket_size": 50_000_000},
-            "bf16": {"enabled": dtype == torch.bfloat16},
+            "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": False},
             "fp16": {"enabled": dtype == torch.float16, "initial_scale_power": 12},
         }
         self.engine = _deepspeed(device).initialize(model=model, optimizer=self.optimizer, config=settings)[0]

@@ -59,10 +59,13 @@ class Space:
         conditions = self.dimensions[key].when.items()
         return all((chosen[other] if other in chosen else lookup(tree, other)) == value for other, value in conditions)
 
+    def default_values(self) -> dict[str, Any]:
+        tree = self.config.model_dump()
+        return {key: lookup(tree, key) for key in self.dimensions if self.applies(key, {})}
+
     def default_point(self) -> dict[str, Any]:
         """The default recipe's value for each key whose range holds it."""
-        values = {key: lookup(self.config.model_dump(), key) for key in self.dimensions if self.applies(key, {})}
-        return {key: value for key, value in values.items() if self.dimensions[key].holds(value)}
+        return {key: value for key, value in self.default_values().items() if self.dimensions[key].holds(value)}
 
     def _extreme_recipes(self) -> Iterator[Recipe]:
         for key, dimension in self.dimensions.items():

@@ -65,3 +65,8 @@ def bootstrap(counts: Ints, baseline: Ints | None = None, draws: int = 2000) -> 
     totals = np.vstack([sizes, drawn]).astype(np.float64) @ kinds
     gains = f1_of(totals[:, :3]) - f1_of(totals[:, 3:])
     return Interval(float(gains[0]), *np.quantile(gains[1:], [0.025, 0.975]).tolist())
+
+
+def latency_penalty(milliseconds: float) -> float:
+    """What GAIIC 2022 multiplied F1 by: 1 up to 360 ms a title, then a 2000th less for each further millisecond."""
+    return min(1.0, max(0.0, 1 - (milliseconds - 360) / 2000))

@@ -33,9 +33,13 @@ class _FoldTable(dict[int, str]):
 _FOLD = _FoldTable()
 
 
+def fold_text(text: str) -> str:
+    return text.translate(_FOLD)
+
+
 def title_key(text: str) -> str:
     """Two titles with the same key are copies: they differ at most in case, width and spacing."""
-    return text.translate(_FOLD).replace(" ", "")
+    return fold_text(text).replace(" ", "")
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Tokenizer:
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> Tokenizer:
         """A vocabulary of the characters seen twice or more. The rest teach the model what an unknown one is."""
-        counts = Counter("".join(texts).translate(_FOLD))
+        counts = Counter(fold_text("".join(texts)))
         chars = sorted(char for char, count in counts.items() if count > 1)
         return cls({char: i for i, char in enumerate(chars, start=1)}, unknown=0)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime
 
+from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Entity, Ints, Span, SpanTable
 from nersys.data.tokenizer import Tokenizer
@@ -30,10 +30,6 @@ _TITLES_A_THREAD = 32, 2048  # fewest and most at a time
 
 def has_cuda() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Predictor:

@@ -9,7 +9,7 @@ from nersys.data.spans import Span
 from nersys.errors import NersysError
 from nersys.formats.source import Row, Source
 
-_KEYS = ("entities", "label", "labels", "spans", "annotations", "mention_data")
+LABEL_KEYS = ("entities", "label", "labels", "spans", "annotations", "mention_data")
 
 
 def _offset(value: Any) -> int:
@@ -78,7 +78,7 @@ def _label_studio(annotations: list[Any], source: Source) -> list[Any] | None:
 
 def read_spans(text: str, fields: Mapping[str, Any], source: Source, place: str) -> tuple[Span, ...] | None:
     """The spans of a JSON record in order, or None for a task that nobody has labelled."""
-    key = next((key for key in _KEYS if key in fields), None)
+    key = next((key for key in LABEL_KEYS if key in fields), None)
     if key is None and "annotation_id" in fields:  # Label Studio's short export leaves out an empty list
         return ()
     if key is None:
@@ -118,7 +118,7 @@ def native(row: Row) -> dict[str, Any]:
 
 
 def _other_columns(row: Row) -> dict[str, Any]:
-    return {name: value for name, value in row.columns.items() if name not in _KEYS}
+    return {name: value for name, value in row.columns.items() if name not in LABEL_KEYS}
 
 
 def doccano(row: Row) -> dict[str, Any]:
@@ -144,5 +144,5 @@ def label_studio(row: Row) -> dict[str, Any]:
 
 def without_labels(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a labelled record but the one that `read_spans` took."""
-    key = next((key for key in _KEYS if key in fields), None)
+    key = next((key for key in LABEL_KEYS if key in fields), None)
     return {name: value for name, value in fields.items() if name != key}

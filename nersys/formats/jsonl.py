@@ -10,6 +10,7 @@ from typing import IO, Any
 import orjson
 
 from nersys.errors import NersysError
+from nersys.formats.annotations import LABEL_KEYS
 from nersys.formats.fields import title_field, to_rows
 from nersys.formats.source import Row, Source
 
@@ -22,6 +23,10 @@ def _opening(source: Source) -> str:
 
 def looks_like_json(source: Source) -> bool:
     return source.suffix in (".json", ".jsonl", ".ndjson") or bool(re.match(r'(\[\s*)?\{\s*"', _opening(source)))
+
+
+def mentions_labels(source: Source) -> bool:
+    return any(re.search(rf'"({"|".join(LABEL_KEYS)})"\s*:\s*[\[{{]', line) for line in source.sample)
 
 
 def _parse(text: str, source: Source, line: int) -> Any:

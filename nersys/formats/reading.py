@@ -47,6 +47,15 @@ def format_of(source: Source) -> str:
     return source.options.format or next(name for name, reader in READERS.items() if reader.claims(source))
 
 
+def has_labels(location: str, options: ReadOptions) -> bool:
+    """Whether the first file at `location` is labelled. Standard input cannot be read twice, so it must be."""
+    source = next(find_sources(location, options, labelled=False))
+    if source.fs is None or (format := format_of(source)) == "columns":
+        return True
+    first = next(READERS[format].read(source), Row(""))
+    return "input_entities" in first.columns or (format == "json" and jsonl.mentions_labels(source))
+
+
 def read_rows(
     location: str, options: ReadOptions = _DEFAULTS, labelled: bool = False, notes: Counter[str] | None = None
 ) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ def _transformers() -> Any:
     """The library, imported late because that takes seconds, and silent about the layers that a cut leaves unused."""
     import transformers
 
+    logging.getLogger("DeepSpeed").disabled = True  # saving may import it, and it announces itself on standard output
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

@@ -28,7 +28,7 @@ class Display:
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:
         """A progress bar, and the function that moves it to a share and sets the text beside it."""
-        columns = TextColumn("{task.description:<16}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         progress = Progress(*columns, TextColumn("{task.fields[status]}"), console=self.console, refresh_per_second=2)
         task = progress.add_task(title, total=1, status="")
         logged = time.monotonic()

@@ -19,6 +19,7 @@ from nersys.pipeline.inputs import Inputs, load_inputs
 from nersys.pipeline.settings import Plan
 from nersys.pipeline.stages import CONFIG, RunFolder, Stage
 from nersys.pipeline.steps import Steps
+from nersys.report.pages import run_page
 from nersys.storage import Folder
 
 
@@ -65,5 +66,7 @@ def execute(plan: Plan, display: Display) -> dict[str, Any]:
         publish(reached.folder, plan.out / "model")
         if inputs.test:
             _score_test(run, reached, inputs.test)
+        predicted = Predictor.load(reached.folder, "cpu").spans(record.text for record in inputs.dev)
+        plan.out.write("report.html", run_page(run.results, inputs.dev, predicted).encode())
         plan.out.write_json("summary.json", run.results)
     return run.results

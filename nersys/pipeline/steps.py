@@ -24,7 +24,7 @@ from nersys.config.loading import override
 from nersys.config.schema import Config, Recipe
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder, learn_decoder
-from nersys.data.scoring import micro_f1
+from nersys.data.scoring import Interval, bootstrap, title_counts
 from nersys.data.spans import Record, SpanTable
 from nersys.data.splits import assign_folds, shuffled_ranks
 from nersys.data.tables import from_table, to_table
@@ -167,10 +167,9 @@ class Steps:
         self.say(f"tune: {winner}{gain.format(**result['gain']) if gain else ''}")
         return override(config, result["params"]).train
 
-    def _f1(self, records: list[Record], entities: SpanTable) -> float:
-        return micro_f1(
-            [record.spans for record in records], entities.to_spans(len(records), self.inputs.schema.labels)
-        )
+    def _f1(self, records: list[Record], entities: SpanTable) -> Interval:
+        predicted = entities.to_spans(len(records), self.inputs.schema.labels)
+        return bootstrap(title_counts([record.spans for record in records], predicted))
 
     def _read_spans(self, folder: Folder, name: str) -> SpanTable:
         return from_table(folder.read_table(f"{name}.parquet"), self.inputs.schema.labels)[1]
@@ -196,7 +195,8 @@ class Steps:
         decoder = learn_decoder(out_of_fold, SpanTable.from_records(setup.train, labels), config.threshold)
         folds = [job.out.read_json(RESULT) for job in jobs]
         for job, fold, spans in zip(jobs, folds, held, strict=True):
-            fold["held_out_f1"] = self._f1([setup.train[i] for i in np.flatnonzero(job.held)], decoder(spans))
+            records = [setup.train[i] for i in np.flatnonzero(job.held)]
+            fold["held_out_f1"], *fold["held_out_interval"] = self._f1(records, decoder(spans))
             awp = (
                 "AWP was off"
                 if fold["awp_step"] is None
@@ -207,8 +207,8 @@ class Steps:
         return {
             "folds": folds,
             "decoder": decoder.to_json(),
-            "out_of_fold_f1": self._f1(setup.train, decoder(out_of_fold)),
-            "ensemble_f1": self._f1(setup.dev, decoder(ensemble)),
+            "out_of_fold_f1": self._f1(setup.train, decoder(out_of_fold)).value,
+            "ensemble_f1": self._f1(setup.dev, decoder(ensemble)).value,
         }
 
     @cached_property

@@ -4,8 +4,8 @@ data:
 encoder:
   layers: 1
 pretrain:
-  dapt: {epochs: 0.3, batch_size: 32, encoder_lr: 3e-4, evaluations: 2}
-  tapt: {epochs: 0.5, batch_size: 32, encoder_lr: 2e-4, evaluations: 1}
+  dapt: {epochs: 0.4, batch_size: 64, encoder_lr: 4e-4, evaluations: 2}
+  tapt: {epochs: 0.5, batch_size: 64, encoder_lr: 2e-4, evaluations: 1}
 train:
   body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
   head: {type: two_step}

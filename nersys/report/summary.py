@@ -34,3 +34,18 @@ def summary_rows(results: dict[str, Any]) -> list[list[str]]:
             [f"Exported {results['export']['graphs']['cpu']['precision']} (CPU)", "test", f"{test['f1']:.4f}", "", ""]
         )
     return rows
+
+
+def score_rows(scores: dict[str, Any]) -> list[list[str]]:
+    named = [*scores["per_type"].items(), ("All (micro)", scores)]
+    rows = [[name, *(f"{s[key]:.4f}" for key in ("precision", "recall", "f1")), f"{s['support']:,}"] for name, s in named]
+    return [["Type", "Precision", "Recall", "F1", "Gold"], *rows]
+
+
+def check_rows(found: dict[str, Any]) -> list[list[str]]:
+    rows = [["File", "Records", "Entities", "Types", "Longest title", "Duplicates", "Conflicting"]]
+    for file in found["files"]:
+        longest = max(map(int, file["text_lengths"]), default=0)
+        counts = file["records"], file["entities"], len(file["types"]), longest
+        rows.append([file["file"], *(f"{n:,}" for n in (*counts, file["duplicates"], file["conflicting_duplicates"]))])
+    return rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -50,6 +51,9 @@ def to_device(model: nn.Module, *arrays: NDArray[Any]) -> list[Tensor]:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning large tensors to the kernel, which would fault their pages in again at every step."""
+    # oneDNN keeps buffers for each shape that it has seen, which for titles of every length adds up to gigabytes.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""`nersys distill` as a Ray job: ray job submit --working-dir . -- python jobs/distill.py --train F --out RUN"""
+
+import sys
+
+from nersys.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["distill", *sys.argv[1:]]))

@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""`nersys train` as a Ray job: ray job submit --working-dir . -- python jobs/train.py --train F --out RUN"""
+
+import sys
+
+from nersys.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,0 +1,81 @@
+import sys
+
+import pytest
+import torch
+
+from nersys.cli.main import main
+from nersys.data.decoding import Decoder
+from nersys.data.spans import Record, Span
+from nersys.data.tokenizer import fold_text
+from nersys.nn.pretrained import Pretrained, copy_checkpoint
+from nersys.storage import Folder
+from tests.helpers import COMPACT, PLAIN, TITLES, recipe, span_task
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """A random two-layer BERT without dropout, saved as a user's folder would be."""
+    from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("bert")
+    chars = sorted(set(fold_text("".join(record.text for record in TITLES))) - {" "})
+    pieces = ["[PAD]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "##ing", *chars]
+    BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = BertConfig(vocab_size=len(pieces), hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, **sizes)
+    BertForMaskedLM(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def pretrained(tiny_encoder, tmp_path_factory):
+    folder = Folder.at(tmp_path_factory.mktemp("pretrained"))
+    copy_checkpoint(tiny_encoder, None, 64, folder)
+    return Pretrained(folder)
+
+
+@pytest.fixture(scope="session")
+def student(pretrained):
+    """A compact model that has learned the sample, and a boundary inside a Latin word."""
+    glued = [Record(f"iPhone{n}ProMax256G", (Span(0, 6, "brand"), Span(6, 14, "model"), Span(14, 18, "size"))) for n in range(10, 20)]
+    settings = recipe(PLAIN, COMPACT, {"epochs": 12, "lr": 1e-2, "evaluations": 1, "body.width": 48})
+    task = span_task(pretrained, settings, TITLES[:340] + glued, TITLES[340:])
+    list(task.trainer(torch.float32).run())
+    return task.model.eval()
+
+
+@pytest.fixture(scope="session")
+def model_dir(student, tmp_path_factory):
+    from nersys.deploy.export import export
+
+    folder = tmp_path_factory.mktemp("model")
+    export(student, Decoder(0.4), TITLES[340:], [record.text for record in TITLES[:340]], 0.02, Folder.at(folder))
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One embedded Ray for all the tests that need it. Their helpers travel to the workers by value."""
+    import ray
+
+    from nersys.cluster.runtime import connect
+
+    with connect():
+        for name, module in list(sys.modules.items()):
+            if name.startswith("tests."):
+                ray.cloudpickle.register_pickle_by_value(module)
+        yield
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Gives its exit code, its output and its messages."""
+
+    def run(*args):
+        code = main([str(arg) for arg in args])
+        return code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,66 @@
+"""Tiny models and settings that the tests share."""
+
+import json
+import random
+
+import torch
+
+from nersys.config.loading import override
+from nersys.config.schema import Config
+from nersys.data.decoding import Decoder
+from nersys.data.spans import Record, Span
+from nersys.ner.model import Schema, SpanModel
+from nersys.ner.task import SpanTask, gold_shards
+from nersys.sample.generate import make_titles
+
+TITLES = make_titles(400, seed=7)
+LABELS = sorted({span.label for record in TITLES for span in record.spans})
+SCHEMA = Schema(LABELS, window=64, max_width=12)
+PLAIN = {"poly": [], "rdrop.weight": 0, "attack.type": "none", "awp.gate": "never"}
+COMPACT = {
+    "body": {"type": "compact", "width": 32, "dilations": [1, 2], "bigram_buckets": 2048, "bigram_size": 8},
+    "head": {"type": "two_step", "size": 16},
+}
+ENCODER = {"body": {"type": "encoder", "lstm_layers": 1, "dropout": 0.0}, "head": {"type": "global_pointer", "size": 8}}
+# A whole run in a minute or two.
+TINY_RUN = {
+    "data.shard_titles": 128,
+    "pretrain.dapt": {"epochs": 2, "batch_size": 16, "encoder_lr": 3e-3, "evaluations": 2},
+    "pretrain.tapt": {"epochs": 1, "batch_size": 16, "encoder_lr": 1e-3, "evaluations": 1},
+    "train": {**ENCODER, "epochs": 6, "lr": 2e-2, "encoder_lr": 1e-2, "evaluations": 3, "batch_size": 16},
+    "train.head.type": "two_step",
+    "train.attack.type": "fgm",
+    "train.attack.epsilon": 0.05,
+    "train.awp.gate": "relative",
+    "tune.trials": 2,
+    "folds": 2,
+    "student": {**COMPACT, "epochs": 6, "lr": 1e-2, "batch_size": 16, "evaluations": 2},
+}
+
+
+def recipe(*layers):
+    config = Config()
+    for layer in layers:
+        config = override(config, {"train": layer})
+    return config.train
+
+
+def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64]):
+    torch.manual_seed(0)
+    model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2)
+    return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), seed=0)
+
+
+def write_jsonl(path, records):
+    lines = [{"text": text, "entities": [span._asdict() for span in spans]} for text, spans in records]
+    path.write_text("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines), "utf-8")
+    return str(path)
+
+
+def random_record(rng: random.Random, alphabet="华为手机壳aB5 #=🔥𠮷İ㎏\u3000\u200b\u2028\x85", labels=("a", "品牌", "x-y", "7")):
+    text = "".join(rng.choices(alphabet, k=rng.randint(1, 30)))
+    spans, start = [], rng.randint(0, 2)
+    while (end := start + rng.randint(1, 4)) <= len(text):
+        spans.append(Span(start, end, rng.choice(labels)))
+        start = end + rng.randint(0, 2)
+    return Record(text, tuple(spans))

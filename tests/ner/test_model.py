@@ -1,0 +1,65 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from nersys.config.schema import DistillConfig
+from nersys.data.decoding import Decoder
+from nersys.data.spans import SpanTable
+from nersys.data.tables import to_table
+from nersys.deploy.export import export
+from nersys.deploy.predictor import Predictor
+from nersys.ner.distill import soft_labels, student_shards
+from nersys.ner.model import SpanModel
+from nersys.storage import Folder
+from tests.helpers import COMPACT, ENCODER, LABELS, PLAIN, TITLES, recipe, span_task
+
+TEXTS = [record.text for record in TITLES[:24]]
+
+
+def same_spans(a, b):
+    return list(a.entries()) == list(b.entries()) and np.allclose(a.prob, b.prob, atol=1e-4)
+
+
+@pytest.mark.parametrize("head", ["global_pointer", "two_step"])
+@pytest.mark.parametrize("network", [COMPACT, ENCODER], ids=["compact", "encoder"])
+def test_each_network_overfits_reloads_and_exports(pretrained, tmp_path, network, head):
+    fast = {"head.type": head, "epochs": 70, "batch_size": 8, "lr": 1e-2, "encoder_lr": 3e-3, "evaluations": 2}
+    task = span_task(pretrained, recipe(PLAIN, network, fast), TITLES[:16], TITLES[:16])
+    assert list(task.trainer(torch.float32).run())[-1]["f1"] > 0.95
+    task.model.eval().save(Folder.at(tmp_path / "network"))
+    model = SpanModel.load(Folder.at(tmp_path / "network"))
+    together = model.find(TEXTS, 0.2)
+    assert same_spans(together, task.model.find(TEXTS, 0.2))
+    alone = [model.find([text], 0.2) for text in TEXTS]
+    assert same_spans(together, SpanTable.concat([spans.moved(spans.row + i) for i, spans in enumerate(alone)]))
+
+    result = export(model, Decoder(0.4), TITLES[:16], TEXTS, max_loss=0.05, out=Folder.at(tmp_path / "model"))
+    assert [graph["precision"] for graph in result["graphs"].values()] == ["int8", "fp16"]
+    assert all(graph["agreement"] > 0.9 for graph in result["graphs"].values())
+    predictor = Predictor.load(tmp_path / "model")
+    assert predictor.spans(TEXTS) == [predictor.spans([text])[0] for text in TEXTS]
+
+
+def test_soft_labels_are_the_mean_of_the_teachers_or_theirs_in_turn(student):
+    silent = copy.deepcopy(student)
+    silent.head.prior.data -= 100
+    own = student.find(TEXTS, 0.02)
+    halves = SpanTable(*own.columns[:4], own.prob / 2)
+    assert same_spans(soft_labels([student, silent], TEXTS, DistillConfig()), halves[halves.prob >= 0.02])
+    assert same_spans(soft_labels([student, silent], TEXTS, DistillConfig(teachers_per_title=1)), own[own.row % 2 == 0])
+
+
+@pytest.mark.parametrize("files", [0, 2])
+def test_the_student_sees_all_gold_and_soft_titles(student, tmp_path, files):
+    folder, gold = Folder.at(tmp_path), TITLES[:10]
+    for i in range(files):
+        folder.write_table(f"{i}.parquet", to_table(["甲乙丙"] * 3, SpanTable.of([(2, 0, 2, 0, 0.25)]), LABELS))
+    sizes, config = {f"{i}.parquet": 3 for i in range(files)}, DistillConfig(gold_repeats=2, gold_weight=0.75)
+    shards = student_shards(student, gold, SpanTable.of([(0, 0, 1, 0, 0.5)]), folder, sizes, config)
+    loaded = [shards.load(i) for i in range(len(shards.sizes))]
+    assert [len(examples) for examples in loaded] == shards.sizes
+    assert sum(shards.sizes) == 20 + 3 * files
+    mass = 2 * (0.75 * sum(len(record.spans) for record in gold) + 0.25 * 0.5) + 0.25 * files
+    assert sum(examples.spans.prob.sum() for examples in loaded) == pytest.approx(mass)
