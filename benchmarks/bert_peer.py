@@ -5,8 +5,6 @@ python -m benchmarks.bert_peer DATA WORK      trains it once; the other benchmar
 
 from __future__ import annotations
 
-import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,14 +14,13 @@ import numpy as np
 import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer, get_linear_schedule_with_warmup
 
+from benchmarks.common import DEVICE, DTYPE, ENCODER, parser
 from nersys.data.batching import group_by_length
 from nersys.data.spans import Span
 from nersys.formats.reading import read_records
 from nersys.formats.tags import spans_to_tags, tags_to_spans
-from nersys.training.device import autocast, keep_freed_memory, pick_dtype
+from nersys.training.device import autocast, keep_freed_memory
 
-ENCODER = "google-bert/bert-base-chinese"
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 EPOCHS, BATCH, LR = 4, 32, 8e-5
 
 
@@ -54,11 +51,11 @@ def train(data: Path, work: Path) -> Path:
     head = {"params": list(model.classifier.parameters()), "lr": 10 * LR}
     optimizer = torch.optim.AdamW([{"params": list(model.bert.parameters())}, head], LR, weight_decay=0.01, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
-    dtype, started = pick_dtype("auto", DEVICE), time.process_time()
-    scaler = torch.amp.GradScaler(DEVICE.type, enabled=dtype == torch.float16)
+    started = time.process_time()
+    scaler = torch.amp.GradScaler(DEVICE.type, enabled=DTYPE is torch.float16)
     for step, batch in enumerate(batches):
         inputs = pad([ids[i] for i in batch], 0)
-        with autocast(DEVICE, dtype):
+        with autocast(DEVICE, DTYPE):
             loss = model(inputs, attention_mask=inputs > 0, labels=pad([labels[i] for i in batch], -100)).loss
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
@@ -117,10 +114,10 @@ class Peer:
 
     @torch.no_grad()
     def in_torch(self, ids: np.ndarray) -> np.ndarray:
-        with autocast(DEVICE, pick_dtype("auto", DEVICE)):
+        with autocast(DEVICE, DTYPE):
             return self.model.to(DEVICE)(torch.from_numpy(ids).to(DEVICE)).logits.float().cpu().numpy()
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    train(Path(sys.argv[1]), Path(sys.argv[2]))
+    args = parser(__doc__).parse_args()
+    train(args.data, args.work)

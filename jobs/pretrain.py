@@ -3,7 +3,7 @@
 
 import sys
 
-from nersys.cli.main import main
+from nersys.cli.jobs import run_job
 
 if __name__ == "__main__":
-    sys.exit(main(["pretrain", *sys.argv[1:]]))
+    sys.exit(run_job("pretrain"))

@@ -65,6 +65,10 @@ class Folder:
     def has(self, name: str) -> bool:
         return bool(self.fs.get_file_info(self.file(name)).type != pafs.FileType.NotFound)
 
+    def size(self, name: str) -> int | None:
+        size: int | None = self.fs.get_file_info(self.file(name)).size
+        return size
+
     def names(self) -> list[str]:
         return sorted(info.base_name for info in self.fs.get_file_info(pafs.FileSelector(self.path, True)))
 

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 import torch
+import yaml
 
 from nersys.cli.main import main
 from nersys.data.decoding import Decoder
@@ -9,7 +10,7 @@ from nersys.data.spans import Record, Span
 from nersys.data.tokenizer import fold_text
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
-from tests.helpers import COMPACT, PLAIN, TITLES, recipe, span_task
+from tests.helpers import COMPACT, PLAIN, TINY_RUN, TITLES, recipe, span_task, write_jsonl
 
 torch.set_num_threads(1)
 
@@ -40,7 +41,10 @@ def pretrained(tiny_encoder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def student(pretrained):
     """A compact model that has learned the sample, and a boundary inside a Latin word."""
-    glued = [Record(f"iPhone{n}ProMax256G", (Span(0, 6, "brand"), Span(6, 14, "model"), Span(14, 18, "size"))) for n in range(10, 20)]
+    glued = [
+        Record(f"iPhone{n}ProMax256G", (Span(0, 6, "brand"), Span(6, 14, "model"), Span(14, 18, "size")))
+        for n in range(10, 20)
+    ]
     settings = recipe(PLAIN, COMPACT, {"epochs": 12, "lr": 1e-2, "evaluations": 1, "body.width": 48})
     task = span_task(pretrained, settings, TITLES[:340] + glued, TITLES[340:])
     list(task.trainer(torch.float32).run())
@@ -57,17 +61,33 @@ def model_dir(student, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def ray_cluster():
-    """One embedded Ray for all the tests that need it. Their helpers travel to the workers by value."""
+def tests_travel():
+    """Workers cannot import the tests, so their functions go by value."""
     import ray
 
+    import nersys.pipeline.steps  # noqa: F401
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tests."):
+            ray.cloudpickle.register_pickle_by_value(module)
+
+
+@pytest.fixture(scope="module")
+def ray_cluster(tests_travel):
     from nersys.cluster.runtime import connect
 
     with connect():
-        for name, module in list(sys.modules.items()):
-            if name.startswith("tests."):
-                ray.cloudpickle.register_pickle_by_value(module)
         yield
+
+
+@pytest.fixture(scope="session")
+def files(tiny_encoder, tmp_path_factory):
+    """The arguments of a whole tiny run."""
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "config.yaml").write_text(yaml.safe_dump({**TINY_RUN, "encoder.name": tiny_encoder}))
+    (folder / "titles.txt").write_text("".join(f"{record.text}\n" for record in TITLES[200:]), "utf-8")
+    train, test = write_jsonl(folder / "train.jsonl", TITLES[:300]), write_jsonl(folder / "test.jsonl", TITLES[360:])
+    return {"train": train, "test": test, "unlabeled": folder / "titles.txt", "config": folder / "config.yaml"}
 
 
 @pytest.fixture

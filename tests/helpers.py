@@ -57,10 +57,16 @@ def write_jsonl(path, records):
     return str(path)
 
 
-def random_record(rng: random.Random, alphabet="华为手机壳aB5 #=🔥𠮷İ㎏\u3000\u200b\u2028\x85", labels=("a", "品牌", "x-y", "7")):
+def random_record(
+    rng: random.Random, alphabet="华为手机壳aB5 #=🔥𠮷İ㎏\u3000\u200b\u2028\x85", labels=("a", "品牌", "x-y", "7")
+):
     text = "".join(rng.choices(alphabet, k=rng.randint(1, 30)))
     spans, start = [], rng.randint(0, 2)
     while (end := start + rng.randint(1, 4)) <= len(text):
         spans.append(Span(start, end, rng.choice(labels)))
         start = end + rng.randint(0, 2)
     return Record(text, tuple(spans))
+
+
+def flags(files):
+    return ["--preset", "quick", *(str(part) for name, path in files.items() for part in (f"--{name}", path))]

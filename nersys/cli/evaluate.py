@@ -56,7 +56,9 @@ def _show(result: dict[str, Any]) -> None:
         low, high = system["interval"]
         lines = [f"{system['name']}: F1 {system['f1']:.4f}, 95% interval {low:.4f} to {high:.4f}"]
         if "penalised_f1" in system:
-            lines.append(f"At {system['latency_ms']:.2f} ms a title, F1 after the penalty: {system['penalised_f1']:.4f}")
+            lines.append(
+                f"At {system['latency_ms']:.2f} ms a title, F1 after the penalty: {system['penalised_f1']:.4f}"
+            )
         show_lines(lines)
     if gain := result.get("difference"):
         verdict = "" if gain["significant"] else ", which chance can explain"
@@ -88,7 +90,10 @@ def run(args: Namespace) -> None:
     result = systems[0]
     if len(systems) == 2:
         gain, low, high = bootstrap(counts[1], counts[0])
-        result = {"systems": systems, "difference": {"f1": gain, "low": low, "high": high, "significant": low * high > 0}}
+        result = {
+            "systems": systems,
+            "difference": {"f1": gain, "low": low, "high": high, "significant": low * high > 0},
+        }
     if args.json:
         print(json.dumps(result, ensure_ascii=False))
     else:

@@ -37,7 +37,9 @@ def convert(args: Namespace) -> None:
 def _contents(location: str, options: ReadOptions) -> checks.Contents:
     notes: Counter[str] = Counter()
     labelled = has_labels(location, options)
-    return checks.Contents([Record(r.text, r.spans) for r in read_rows(location, options, labelled, notes)], notes, labelled)
+    return checks.Contents(
+        [Record(r.text, r.spans) for r in read_rows(location, options, labelled, notes)], notes, labelled
+    )
 
 
 def check(args: Namespace) -> None:

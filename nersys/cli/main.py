@@ -37,6 +37,24 @@ OUTPUT_FORMATS = (
 )
 
 
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, found {text!r}")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if _positive(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a port up to 65535, found {text}")
+    return int(text)
+
+
+def _device(parser: argparse.ArgumentParser, on_ray: bool = True) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    if on_ray:
+        parser.add_argument("--accelerator", metavar="TYPE", help="use only GPUs of this Ray type, such as T4")
+
+
 def _reading(parser: argparse.ArgumentParser, with_format: bool = True) -> None:
     parser.add_argument("--encoding", help="encoding of the input, such as gb18030 or utf-16 (default: utf-8)")
     parser.add_argument("--text-column", metavar="NAME", help="column or field that holds the titles")
@@ -86,8 +104,8 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("model", metavar="MODEL", help="an exported model, such as RUN/model")
     predict.add_argument("input", metavar="INPUT", nargs="?", help="file, folder, glob, or - for standard input")
     predict.add_argument("--text", action="append", help="a title to show in colour, in place of INPUT")
-    predict.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    predict.add_argument("--threads", type=int, metavar="N", help="default: one a core")
+    _device(predict, on_ray=False)
+    predict.add_argument("--threads", type=_positive, metavar="N", help="default: one a core")
     _writing(predict)
     _reading(predict)
 
@@ -115,6 +133,29 @@ def build_parser() -> argparse.ArgumentParser:
     convert.add_argument("input", metavar="INPUT")
     _writing(convert)
     _reading(convert)
+
+    tag = command("tag", "cluster.tag", "predict for a large catalogue through Ray Data, into Parquet")
+    tag.add_argument("model", metavar="MODEL")
+    tag.add_argument("input", metavar="INPUT")
+    tag.add_argument("--out", metavar="DIR", required=True, help="folder for the Parquet files, local or a URI")
+    _device(tag)
+    _reading(tag)
+
+    serve = command("serve", "cluster.serve", "serve a model over HTTP with Ray Serve")
+    serve.add_argument("model", metavar="MODEL")
+    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1; the server has no authentication")
+    serve.add_argument("--port", type=_port, default=8000)
+    serve.add_argument("--replicas", type=_positive, default=1, metavar="N", help="each uses one core or GPU")
+    serve.add_argument("--max-queue", type=_positive, default=512, metavar="N", help="waiting requests before 503")
+    _device(serve)
+
+    doctor = command("doctor", "cluster.doctor", "check a cluster before a long run")
+    doctor.add_argument("--storage", metavar="DIR", help="where runs will go; each node must read and write there")
+
+    head = command("head", "cluster.head", "start or stop a local Ray head with its dashboard, on loopback")
+    head.add_argument("action", choices=("start", "stop"))
+    head.add_argument("--port", type=_port, default=6379)
+    head.add_argument("--dashboard-port", type=_port, default=8265)
     return parser
 
 

@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-import nersys
 from nersys.cli.terminal import show_entities, show_table
-from nersys.config.loading import PACKAGE, dump, parse_override
+from nersys.config.loading import dump, parse_override
+from nersys.deploy.predictor import Predictor
 from nersys.pipeline.display import Display
 from nersys.pipeline.settings import Request
 from nersys.report.summary import summary_rows
-
-SAMPLE = PACKAGE / "sample"
+from nersys.sample import SAMPLE
+from nersys.storage import Folder
 
 
 def _carry_out(request: Request, dry_run: bool) -> None:
@@ -48,4 +48,4 @@ def demo(args: Namespace) -> None:
     _carry_out(Request(args.out, "export", "quick", config, _overrides(args, files)), args.dry_run)
     if not args.dry_run:
         titles = (SAMPLE / "show.txt").read_text("utf-8").splitlines()
-        show_entities(zip(titles, nersys.load(f"{args.out}/model").predict(titles), strict=True))
+        show_entities(zip(titles, Predictor.load(Folder.at(args.out) / "model").predict(titles), strict=True))

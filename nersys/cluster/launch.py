@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,30 +17,31 @@ import torch.distributed as dist
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBackend
 
-from nersys.cluster.resources import Slot
+from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.runtime import LOCAL_STATE
 from nersys.errors import NersysError
 from nersys.storage import Folder
 from nersys.training.device import keep_freed_memory, pick_dtype
-
-RETRIES = 3
+from nersys.training.engine import rank_and_world
 
 
 class Worker(NamedTuple):
     device: torch.device
     dtype: torch.dtype
-    threads: int
 
 
 Job = Callable[[Worker], Any]
 
 
 def set_up_worker(slot: Slot) -> Worker:
-    threads = max(1, int(slot.cpus))
-    torch.set_num_threads(threads)
+    torch.set_num_threads(max(1, int(slot.cpus)))
     keep_freed_memory()
     device = torch.device("cuda", torch.cuda.current_device()) if slot.gpus else torch.device("cpu")
-    return Worker(device, pick_dtype(slot.precision, device), threads)
+    dtypes = [pick_dtype(slot.precision, device)] * rank_and_world()[1]
+    if len(dtypes) > 1:
+        dist.all_gather_object(dtypes, dtypes[0])
+    # A group on mixed hardware takes the precision that all of it has.
+    return Worker(device, next((dtype for dtype in dtypes if dtype != torch.bfloat16), torch.bfloat16))
 
 
 def _work(job: Job, slot: Slot) -> Any:
@@ -86,7 +88,7 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
             train,
             torch_config=_TorchConfig(backend="nccl" if slot.gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=slot.workers, use_gpu=bool(slot.gpus), resources_per_worker={"CPU": slot.cpus}
+                num_workers=slot.workers, use_gpu=bool(slot.gpus), resources_per_worker=slot.bundle
             ),
             run_config=ray.train.RunConfig(
                 name=name,
@@ -96,13 +98,21 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
             ),
         )
         return trainer.fit().return_value
+    except ray.train.TrainingFailedError as error:
+        causes = [line for line in str(error).splitlines() if re.match(r"[\w.]*(Error|Exception)\b", line)]
+        return NersysError(f"The workers failed {RETRIES + 1} times. {(causes or str(error).splitlines())[-1]}")
     finally:
         scratch.delete(name)
 
 
 def _as_task(job: Job, slot: Slot) -> Any:
-    task = ray.remote(num_cpus=slot.cpus, num_gpus=slot.gpus, max_retries=RETRIES, max_calls=1)(_work)
-    return ray.get(task.remote(job, slot))
+    task = ray.remote(**slot.options, max_retries=RETRIES, max_calls=1)(_work)
+    try:
+        return ray.get(task.remote(job, slot))
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError):
+        return NersysError(f"A worker died {RETRIES + 1} times. Ray's logs have the cause.")
+    except ray.exceptions.OutOfMemoryError:
+        return NersysError("The machine ran out of memory. Lower resources.parallel, or the recipe's micro_batch.")
 
 
 def _checked(result: Any) -> Any:

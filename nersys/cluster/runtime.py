@@ -8,8 +8,9 @@ import secrets
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -19,7 +20,7 @@ from ray._private.utils import get_num_cpus
 from nersys.cores import usable_cores
 from nersys.errors import NersysError
 
-# Set on an embedded Ray's workers: a private folder that all of them can reach.
+# Set on the workers of a Ray that is confined to this machine: a private folder that all of them can reach.
 LOCAL_STATE = "NERSYS_LOCAL_STATE"
 _TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, so each start must use the same
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -27,6 +28,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps 127.0.0.1 from becoming the outward address
+    "RAY_task_oom_retries": "3",  # the default is for ever
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -59,7 +61,7 @@ def private_environment(state: Path) -> dict[str, str]:
     """
     (state / "ray_bootstrap_config.yaml").write_text("{}")
     ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
-    return {**_PRIVATE, "HOME": str(state)}
+    return {**_PRIVATE, "HOME": str(state), LOCAL_STATE: str(state)}
 
 
 def has_cluster() -> bool:
@@ -67,24 +69,29 @@ def has_cluster() -> bool:
 
 
 def _quieten() -> None:
-    import ray.data
-    import ray.train
-    import ray.tune
-
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
+    """Silence the Ray libraries that the caller has imported. Importing one sets up its logging anew."""
     for name in ("ray", "ray.data", "ray.train", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    if data := sys.modules.get("ray.data"):
+        context = data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
     warnings.filterwarnings("ignore", module=r"ray\..*")
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
+def confined() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Keep a short-lived Ray to this machine. Its nodes must be started inside the context that this yields."""
     token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN}
     with tempfile.TemporaryDirectory(prefix="nersys-") as state, _environment(_PRIVATE | token):
-        workers = {"HOME": str(Path.home()), LOCAL_STATE: state}
+        yield partial(_environment, private_environment(Path(state)))
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    home = str(Path.home())
+    with confined() as private_home:
         try:
-            with _environment(private_environment(Path(state))):
+            with private_home():
                 ray.init(
                     "local",
                     num_cpus=min(get_num_cpus(), usable_cores()),
@@ -92,7 +99,7 @@ def _embedded() -> Iterator[None]:
                     log_to_driver=False,
                     logging_level=logging.ERROR,
                     object_store_memory=2**30,
-                    runtime_env={"env_vars": workers},
+                    runtime_env={"env_vars": {"HOME": home}},
                 )
             yield
         finally:

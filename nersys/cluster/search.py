@@ -12,8 +12,8 @@ from ray.tune.search import Searcher
 
 from nersys.cluster.events import Event
 from nersys.cluster.finetuning import Setup
-from nersys.cluster.launch import RETRIES, set_up_worker
-from nersys.cluster.resources import Slot
+from nersys.cluster.launch import set_up_worker
+from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.study import Study, Trial
 from nersys.config.loading import override
 from nersys.data.scoring import title_counts
@@ -112,7 +112,7 @@ def search(study: Study, setup: Setup, slot: Slot) -> None:
         trainable = tune.with_parameters(_run_trial, setup=setup, slot=slot)
         study.folder.delete("ray")
         tune.Tuner(
-            tune.with_resources(trainable, {"CPU": slot.cpus, "GPU": slot.gpus}),
+            tune.with_resources(trainable, tune.PlacementGroupFactory([slot.bundle])),
             tune_config=tune.TuneConfig(
                 search_alg=_OptunaSearcher(study, pending, setup),
                 scheduler=asha,

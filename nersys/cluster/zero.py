@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any
 
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from nersys.config.schema import Optimization
-from nersys.storage import Folder
 from nersys.training.device import device_of
-from nersys.training.engine import LossFn, build_optimizer
+from nersys.training.engine import MOMENTS, LossFn, build_optimizer
 
 
 def _deepspeed(device: torch.device) -> Any:
@@ -29,7 +29,6 @@ class ZeroEngine:
     def __init__(self, model: nn.Module, config: Optimization, dtype: torch.dtype, stage: int) -> None:
         self.dtype = dtype
         self.optimizer = build_optimizer(model, config)
-        device = device_of(model)
         settings = {
             "train_micro_batch_size_per_gpu": 1,
             "managed_gradient_accumulation": False,
@@ -38,7 +37,11 @@ class ZeroEngine:
             "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": False},
             "fp16": {"enabled": dtype == torch.float16, "initial_scale_power": 12},
         }
-        self.engine = _deepspeed(device).initialize(model=model, optimizer=self.optimizer, config=settings)[0]
+        deepspeed = _deepspeed(device_of(model))
+        self.zero, self.parameters = deepspeed.utils, dict(model.named_parameters())
+        exact = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
+        self.engine = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)[0]
+        self._set_weights(exact)  # DeepSpeed copies its master weights from the ones that it has rounded to 16 bits
 
     def accumulate(self, loss: LossFn, last: bool) -> Tensor:
         value = loss(self.engine)
@@ -50,16 +53,25 @@ class ZeroEngine:
 
     def full_weights(self) -> dict[str, Tensor]:
         """The fp32 master weights, gathered from all workers."""
-        from deepspeed.utils import safe_get_full_fp32_param
+        return {name: self.zero.safe_get_full_fp32_param(p).cpu() for name, p in self.parameters.items()}
 
-        masters = ((name, p, safe_get_full_fp32_param(p)) for name, p in self.engine.module.named_parameters())
-        return {name: (p if master is None else master).detach().float().cpu() for name, p, master in masters}
+    def _set_weights(self, weights: dict[str, Tensor]) -> None:
+        for name, parameter in self.parameters.items():
+            self.zero.safe_set_full_fp32_param(parameter, weights[name].to(parameter.device))
+            parameter.data.copy_(weights[name])
 
-    def save(self, folder: Folder) -> None:
-        with folder.staging() as local:
-            (local / "zero").mkdir()
-            self.engine.save_checkpoint(local, tag="zero", save_latest=False)
+    def state(self) -> dict[str, Tensor]:
+        state = {f"weight/{name}": weight for name, weight in self.full_weights().items()}
+        for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
+            state[f"{kind}/{name}"] = self.zero.safe_get_full_optimizer_state(parameter, kind).cpu()
+        return {**state, "step": next(iter(self.optimizer.state.values()))["step"].cpu()}
 
-    def load(self, folder: Folder) -> None:
-        with folder.local() as local:
-            self.engine.load_checkpoint(str(local), tag="zero")
+    def restore(self, state: dict[str, Tensor]) -> None:
+        # Adam has no state to overwrite until it has stepped once.
+        self.engine.backward(torch.stack([parameter.sum() * 0 for parameter in self.parameters.values()]).sum())
+        self.engine.step()
+        self._set_weights({name: state[f"weight/{name}"] for name in self.parameters})
+        for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
+            self.zero.safe_set_full_optimizer_state(parameter, state[f"{kind}/{name}"].to(parameter.device), kind)
+        for partition in self.optimizer.state.values():
+            partition["step"].copy_(state["step"])

@@ -83,7 +83,7 @@ class PretrainConfig(Node):
     """Share of the characters to predict."""
     max_ngram: PositiveInt = 3
     """Longest masked run. A run of n is drawn with a chance proportional to 1/n."""
-    zero_stage: Literal[0, 1, 2] = 1
+    zero_stage: Literal[1, 2] = 1
     """DeepSpeed's ZeRO stage."""
 
 
@@ -203,8 +203,12 @@ class ResourceConfig(Node):
     """`auto` takes GPUs where the cluster has any."""
     precision: Precision = "auto"
     """`auto` takes bf16 where the hardware has it, fp16 on other GPUs and fp32 on other CPUs."""
+    accelerator: str | None = None
+    """Train only on GPUs of this Ray accelerator type, such as `A10G`."""
+    export_accelerator: str | None = None
+    """Check the exported graphs on a GPU of this type, such as `T4`."""
     pretrain_workers: PositiveInt | None = None
-    """DeepSpeed workers. Default: one for each GPU or, with none, each node."""
+    """DeepSpeed workers. Default: one for each GPU that is up or, on CPUs, each node."""
     train_workers: PositiveInt = 1
     """DDP workers for each fold and for the student."""
     parallel: PositiveInt | None = None

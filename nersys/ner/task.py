@@ -49,13 +49,13 @@ class SpanTask:
         # Batches are grouped by length, so dividing by their characters would favour the entities of short titles.
         return 64.0 * self.model.recipe.batch_size
 
-    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float) -> Tensor:
+    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float, clean: bool = True) -> Tensor:
         row, start, end, label, prob = batch.targets.columns
         ids, lengths, *targets = to_device(
             self.model, batch.ids, batch.lengths, row, start, end - start - 1, label, prob
         )
-        rdrop = self.model.recipe.rdrop
-        return forward(ids, lengths, Targets(*targets), rdrop.weight if progress >= rdrop.start else 0.0)
+        rdrop = self.model.recipe.rdrop  # on the clean pass only, which spares each adversarial pass its second draw
+        return forward(ids, lengths, Targets(*targets), rdrop.weight if clean and progress >= rdrop.start else 0.0)
 
     def predict_dev(self) -> list[list[Span]]:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)

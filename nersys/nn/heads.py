@@ -86,7 +86,7 @@ class TwoStep(nn.Module):
         self.band, self.size = band, size
         self.pointer = nn.Linear(width, 2 * size)
         self.prior = nn.Parameter(-1.5 - torch.arange(band).sqrt())
-        self.types = nn.Linear(3 * width, labels)
+        self.types = nn.Linear(width, 3 * labels)
         self.width_types = nn.Parameter(torch.zeros(band, labels))
 
     def entity_logits(self, hidden: Tensor) -> Tensor:
@@ -94,14 +94,14 @@ class TwoStep(nn.Module):
         return band_scores(query, key, self.band) + self.prior
 
     def type_logits(self, hidden: Tensor, row: Tensor, start: Tensor, width: Tensor) -> Tensor:
-        """From the span's first, last and mean hidden state."""
+        """The sum of what the span's first character says, what its last says, and the mean of what all of them say."""
+        opening, closing, inner = self.types(hidden).float().chunk(3, dim=-1)  # [batch, length, labels]
+        sums = inner.cumsum(dim=1)
         first = row * hidden.shape[1] + start
-        states = hidden.float()
-        sums, states = states.cumsum(dim=1).flatten(0, 1), states.flatten(0, 1)
-        head, tail = states.index_select(0, first), states.index_select(0, first + width)
-        mean = (sums.index_select(0, first + width) - sums.index_select(0, first) + head) / (width + 1)[:, None]
-        logits: Tensor = self.types(torch.cat([head, tail, mean], dim=-1))
-        return logits.float() + self.width_types.index_select(0, width)
+        before = torch.stack([opening, inner - sums], dim=2).flatten(0, 1).index_select(0, first)
+        after = torch.stack([closing, sums], dim=2).flatten(0, 1).index_select(0, first + width)
+        ends, total = (before + after).unbind(dim=1)
+        return ends + total / (width + 1)[:, None] + self.width_types.index_select(0, width)
 
     def forward(self, hidden: Tensor, valid: Tensor, targets: Targets) -> SpanScores:
         logits = self.entity_logits(hidden)

@@ -261,12 +261,13 @@ class Steps:
                 "out": out,
             }
             with self._progress(out):
-                result: dict[str, Any] = run_jobs(
-                    [partial(_export, student.folder / "network", settings)], self._slot(1), out
-                )[0]
+                job = partial(_export, student.folder / "network", settings)
+                result: dict[str, Any] = run_jobs([job], self.resources.for_export.share(1, 0), out)[0]
             return result
 
-        stage = self.run.stage("export", [student.key, self.config.export], build)
+        stage = self.run.stage(
+            "export", [student.key, self.config.export, self.config.resources.export_accelerator], build
+        )
         for target, graph in stage.result["graphs"].items():
             for refused in graph["refused"]:
                 loses = f"{refused['precision']} loses {refused['loss']:.4f} F1"

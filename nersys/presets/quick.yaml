@@ -4,8 +4,8 @@ data:
 encoder:
   layers: 1
 pretrain:
-  dapt: {epochs: 0.4, batch_size: 64, encoder_lr: 4e-4, evaluations: 2}
-  tapt: {epochs: 0.5, batch_size: 64, encoder_lr: 2e-4, evaluations: 1}
+  dapt: {epochs: 0.15, batch_size: 64, encoder_lr: 4e-4, evaluations: 2}
+  tapt: {epochs: 0.25, batch_size: 64, encoder_lr: 2e-4, evaluations: 1}
 train:
   body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
   head: {type: two_step}
@@ -20,7 +20,7 @@ train:
 tune:
   trials: 4
   space: rates
-  titles: 1000
+  titles: 600
 distill:
   teachers_per_title: 1
 student:

@@ -67,7 +67,7 @@ class MlmTask:
     def normaliser(self, batch: Batch) -> float:
         return len(batch.targets)
 
-    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float) -> Tensor:
+    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float, clean: bool = True) -> Tensor:
         targets = batch.targets
         return forward(*to_device(self.model, batch.ids, batch.lengths, targets.row, targets.start, targets.label))
 

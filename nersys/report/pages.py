@@ -89,7 +89,8 @@ def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
     gold = [record.spans for record in dev]
     scores = score(gold, predicted)
     by_type = {
-        label: bootstrap(title_counts(_of_type(gold, label), _of_type(predicted, label))) for label in scores["per_type"]
+        label: bootstrap(title_counts(_of_type(gold, label), _of_type(predicted, label)))
+        for label in scores["per_type"]
     }
     everything = [*by_type.values(), bootstrap(title_counts(gold, predicted))]
     ends = ["95% interval of F1", *(f"{low:.3f} to {high:.3f}" for _, low, high in everything)]
@@ -104,7 +105,9 @@ def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
             plots.bars("Errors by kind", {kind: kinds[kind] for kind in KINDS}, "errors"),
             plots.bars("Type confusions, gold → predicted", confused, "entities"),
         ],
-        "worst": [(_pieces(dev[i].text, gold[i], predicted[i]), _pieces(dev[i].text, predicted[i], gold[i])) for i in worst],
+        "worst": [
+            (_pieces(dev[i].text, gold[i], predicted[i]), _pieces(dev[i].text, predicted[i], gold[i])) for i in worst
+        ],
     }
 
 

@@ -38,7 +38,9 @@ def summary_rows(results: dict[str, Any]) -> list[list[str]]:
 
 def score_rows(scores: dict[str, Any]) -> list[list[str]]:
     named = [*scores["per_type"].items(), ("All (micro)", scores)]
-    rows = [[name, *(f"{s[key]:.4f}" for key in ("precision", "recall", "f1")), f"{s['support']:,}"] for name, s in named]
+    rows = [
+        [name, *(f"{s[key]:.4f}" for key in ("precision", "recall", "f1")), f"{s['support']:,}"] for name, s in named
+    ]
     return [["Type", "Precision", "Recall", "F1", "Gold"], *rows]
 
 

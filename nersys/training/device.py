@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from nersys.config.schema import Precision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
@@ -57,4 +57,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_MXFAST, 0)  # fast bins would keep freed neighbours from merging
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Protocol
@@ -13,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nersys.config.schema import Optimization, Recipe
-from nersys.storage import Folder
 from nersys.training.device import autocast, device_of
 
+MOMENTS = ("exp_avg", "exp_avg_sq")
 LossFn = Callable[[Callable[..., Tensor]], Tensor]
 
 
@@ -47,10 +46,10 @@ class Engine(Protocol):
     def step(self) -> None:
         """Clip, update and clear the gradients."""
 
-    def save(self, folder: Folder) -> None:
-        """Store weights and optimizer state. Every worker calls this."""
+    def state(self) -> dict[str, Tensor]:
+        """Whole fp32 weights and Adam's state, as "weight/NAME", "exp_avg/NAME" and so on. Every worker calls this."""
 
-    def load(self, folder: Folder) -> None: ...
+    def restore(self, state: dict[str, Tensor]) -> None: ...
 
 
 class TorchEngine:
@@ -77,14 +76,18 @@ class TorchEngine:
         self.scaler.update()
         self.model.zero_grad()
 
-    def save(self, folder: Folder) -> None:
-        if rank_and_world()[0] == 0:
-            buffer = io.BytesIO()
-            torch.save([self.model.state_dict(), self.optimizer.state_dict(), self.scaler.state_dict()], buffer)
-            folder.write("engine.pt", buffer.getvalue())
+    def state(self) -> dict[str, Tensor]:
+        state = {"loss_scale": torch.tensor(self.scaler.get_scale())}
+        for name, parameter in self.model.named_parameters():
+            kinds = {"weight": parameter, **self.optimizer.state[parameter]}
+            state |= {f"{kind}/{name}": tensor.detach().cpu() for kind, tensor in kinds.items()}
+        return state
 
-    def load(self, folder: Folder) -> None:
-        model, optimizer, scaler = torch.load(io.BytesIO(folder.read("engine.pt")), self.device, weights_only=True)
-        self.model.load_state_dict(model)
-        self.optimizer.load_state_dict(optimizer)
-        self.scaler.load_state_dict(scaler)
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, parameter in self.model.named_parameters():
+            parameter.data.copy_(state[f"weight/{name}"])
+            keys = {kind: f"{kind}/{name}" for kind in ("step", *MOMENTS)}
+            self.optimizer.state[parameter] = {
+                kind: state[key].to(self.device, copy=True) for kind, key in keys.items() if key in state
+            }
+        self.scaler.load_state_dict({**self.scaler.state_dict(), "scale": state["loss_scale"].item()})

@@ -16,8 +16,8 @@ from nersys.data.batching import Batch
 from nersys.errors import NersysError
 from nersys.training.adversarial import Adversary
 from nersys.training.checkpoints import Checkpoints, agreed
-from nersys.training.device import inference
-from nersys.training.engine import Engine, rank_and_world
+from nersys.training.device import device_of, inference
+from nersys.training.engine import Engine, TorchEngine, rank_and_world
 from nersys.training.task import Task
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 10
@@ -52,30 +52,52 @@ class Trainer:
         self.adversary, self.checkpoints = adversary, checkpoints
         self.rank, self.world = rank_and_world()
         self.micro_batch = config.micro_batch or -(-config.batch_size // self.world)
+        if checkpoints:
+            self.micro_batch = checkpoints.micro_batch(self.micro_batch)
         self.steps = max(math.ceil(config.epochs * task.steps_per_epoch()), config.evaluations)
         saved, self.best = checkpoints.restore(engine) if checkpoints else ({}, {})
         self.state = State(**saved)
 
     def run(self) -> Iterator[dict[str, float] | None]:
         """Train, yielding after each step its scores if it was evaluated. Ends with the best weights in the model."""
-        state, losses = self.state, []
+        # A running total, because keeping a small tensor from each step fragments the heap by gigabytes.
+        state, total, count = self.state, torch.zeros((), device=device_of(self.task.model)), 0
         evaluated = {-(-self.steps * (i + 1) // self.config.evaluations) for i in range(self.config.evaluations)}
         batches = self.task.batches(state.step)
         self.task.model.train()
         while state.step < self.steps:
-            losses.append(self.compute_gradients(next(batches)))
+            total += self._within_memory(next(batches)).nan_to_num(0, 0, 0)  # fp16 may overflow, and skip the step
+            count += 1
             for group in self.engine.optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * lr_factor(state.step, self.steps, self.config.warmup)
             self.engine.step()
             state.step += 1
             scores = None
             if state.step in evaluated:
-                scores, losses = self._evaluate(torch.stack(losses).nanmean()), []
+                scores, total, count = self._evaluate(total / count), total * 0, 0
             if self.checkpoints and state.step % _STEPS_BETWEEN_CLOCK_CHECKS == 0 and self.checkpoints.due():
                 self.checkpoints.save(self.engine, asdict(state), self.best)
             yield scores
         if self.best:
             self.task.model.load_state_dict(self.best)
+
+    def _within_memory(self, batch: Batch) -> Tensor:
+        """`compute_gradients`, in smaller micro-batches for as long as memory runs out."""
+        while True:
+            try:
+                return self.compute_gradients(batch)
+            except torch.OutOfMemoryError:
+                self.micro_batch = min(self.micro_batch, -(-len(batch) // self.world)) // 2
+                if self.checkpoints and self.micro_batch:
+                    self.checkpoints.limit_micro_batch(self.micro_batch)
+                # Other workers and DeepSpeed are left halfway through a pass, so they restart from the checkpoint.
+                if self.world > 1 or not isinstance(self.engine, TorchEngine):
+                    raise
+                if not self.micro_batch:
+                    raise NersysError(
+                        "Out of memory with one title at a time. Lower encoder.layers or data.window."
+                    ) from None
+            self.task.model.zero_grad()
 
     def compute_gradients(self, batch: Batch) -> Tensor:
         """Leave the gradient of the whole batch with the engine, and give this worker's estimate of its clean loss."""
@@ -90,20 +112,21 @@ class Trainer:
         parts = [
             (batch.take(r), scale) if len(r) else (batch.take(rows[:1]), 0.0) for r in np.array_split(rows, passes)
         ]
-        run_pass = partial(self._run_pass, parts)
-        loss = run_pass()
+        loss = self._run_pass(parts, clean=True)
         if self.adversary:
             f1s = [scores["f1"] for scores in state.history]
             if state.awp_step is None and self.adversary.awp_is_due(f1s, state.step / self.steps):
                 state.awp_step = state.step
-            self.adversary.add_gradients(run_pass, with_awp=state.awp_step is not None)
+            self.adversary.add_gradients(
+                partial(self._run_pass, parts, clean=False), with_awp=state.awp_step is not None
+            )
         return loss
 
-    def _run_pass(self, parts: list[tuple[Batch, float]]) -> Tensor:
+    def _run_pass(self, parts: list[tuple[Batch, float]], clean: bool) -> Tensor:
         progress = self.state.step / self.steps
 
         def loss(part: Batch, scale: float, forward: torch.nn.Module) -> Tensor:
-            return self.task.loss(forward, part, progress) * scale
+            return self.task.loss(forward, part, progress, clean) * scale
 
         losses = [self.engine.accumulate(partial(loss, *part), last=part is parts[-1]) for part in parts]
         return torch.stack(losses).sum()

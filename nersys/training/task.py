@@ -24,8 +24,8 @@ class Task(Protocol):
     def normaliser(self, batch: Batch) -> float:
         """What the summed loss of a whole batch is divided by."""
 
-    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float) -> Tensor:
-        """The summed loss of part of a batch. `forward` calls the model through the engine."""
+    def loss(self, forward: Callable[..., Tensor], batch: Batch, progress: float, clean: bool = True) -> Tensor:
+        """The summed loss of part of a batch. `forward` calls the model, whose weights are perturbed unless `clean`."""
 
     def evaluate(self) -> dict[str, float]:
         """Held-out scores. An "f1" among them picks the best weights and gates AWP."""

@@ -18,7 +18,9 @@ def test_lookup_table_equals_folding_each_character():
         assert tokens.ids.tolist() == [TOKENIZER.vocabulary.get(fold(char), 0) for char in "".join(texts)]
 
 
-@pytest.mark.parametrize("text", ["İpek真丝围巾", "５㎏装™Ⅲ代大米", "설화수润燥精华", "  华为   Mate60  手机壳 ", "ßﬁẞ"])
+@pytest.mark.parametrize(
+    "text", ["İpek真丝围巾", "５㎏装™Ⅲ代大米", "설화수润燥精华", "  华为   Mate60  手机壳 ", "ßﬁẞ"]
+)
 def test_folding_never_changes_length(text):
     assert len(fold_text(text)) == len(text) == len(TOKENIZER.encode([text]).ids)
 

@@ -52,7 +52,11 @@ def test_entities_are_slices_of_the_users_own_text(predictor):
 
 @pytest.mark.parametrize(
     ("text", "same"),
-    [("HUAWEI蓝牙耳机", "huawei蓝牙耳机"), ("ＳＯＮＹ 音箱", "sony 音箱"), ("李宁\u3000卫衣\xa0黑色\tXL", "李宁 卫衣 黑色 XL")],
+    [
+        ("HUAWEI蓝牙耳机", "huawei蓝牙耳机"),
+        ("ＳＯＮＹ 音箱", "sony 音箱"),
+        ("李宁\u3000卫衣\xa0黑色\tXL", "李宁 卫衣 黑色 XL"),
+    ],
 )
 def test_case_width_and_kinds_of_space_give_the_same_entities(predictor, text, same):
     first, second = predictor.spans([text, same])
@@ -85,7 +89,9 @@ def test_predicting_imports_nothing_heavy(model_dir):
         f"import sys, nersys.cli.main as m; m.main(['predict', {model_dir!r}, '--text', '华为手机']);"
         "print({'torch', 'transformers', 'ray', 'onnx', 'pandas'} & set(sys.modules))"
     )
-    lines = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.decode().splitlines()
+    lines = (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.decode().splitlines()
+    )
     assert lines == ["[华为 brand][手机 product]", "set()"]
 
 
@@ -110,7 +116,11 @@ def test_a_graph_that_loses_f1_gives_way(student, tmp_path, monkeypatch):
 
     monkeypatch.setattr(exporting, "int8_graph", badly_quantised)
     cpu = exporting.export(student, Decoder(0.4), TITLES[340:], TEXTS[:50], 0.002, Folder.at(tmp_path))["graphs"]["cpu"]
-    assert (cpu["precision"], cpu["agreement"], [graph["precision"] for graph in cpu["refused"]]) == ("fp32", 1, ["int8"])
+    assert (cpu["precision"], cpu["agreement"], [graph["precision"] for graph in cpu["refused"]]) == (
+        "fp32",
+        1,
+        ["int8"],
+    )
     assert read_description(Folder.at(tmp_path))["graphs"]["cpu"].startswith("fp32-")
 
 

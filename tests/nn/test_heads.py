@@ -31,8 +31,9 @@ def reference(head, hidden, b, i, w):
         return (torch.stack(logits) + head.prior).softmax(0)
     vectors = head.pointer(hidden[b]).view(-1, 2, SIZE)
     entity = (pointer(vectors[i, 0], vectors[i + w, 1], i, i + w) + head.prior[w]).sigmoid()
-    features = torch.cat([hidden[b, i], hidden[b, i + w], hidden[b, i : i + w + 1].mean(0)])
-    return torch.cat([1 - entity[None], entity * (head.types(features) + head.width_types[w]).softmax(0)])
+    states = torch.stack([hidden[b, i], hidden[b, i + w], hidden[b, i : i + w + 1].mean(0)])
+    logits = head.types(states).view(3, 3, LABELS).diagonal().sum(dim=-1) + head.width_types[w]
+    return torch.cat([1 - entity[None], entity * logits.softmax(0)])
 
 
 @pytest.fixture(params=HEADS)

@@ -36,7 +36,7 @@ def reference_gradients(pretrained, settings):
         model = copy.deepcopy(task.model).train()
         for name, delta in deltas.items():
             model.get_parameter(name).data += delta
-        (task.loss(model, batch, 0.0) / task.normaliser(batch)).backward()
+        (task.loss(model, batch, 0.0, clean=not deltas) / task.normaliser(batch)).backward()
         return gradients_of(model)
 
     clean = gradient({})
@@ -48,7 +48,9 @@ def reference_gradients(pretrained, settings):
             delta = delta + attack.step_size * direction / direction.norm()
             delta = delta * min(1, attack.epsilon / delta.norm())
     nudges = {
-        name: torch.clamp(awp.step_size * clean[name] * w.norm() / clean[name].norm(), -awp.size * w.abs(), awp.size * w.abs())
+        name: torch.clamp(
+            awp.step_size * clean[name] * w.norm() / clean[name].norm(), -awp.size * w.abs(), awp.size * w.abs()
+        )
         for name, w in ((name, w.detach()) for name, w in weights.items() if w.ndim > 1)
     }
     attacked, nudged = gradient({table: delta}), gradient(nudges)

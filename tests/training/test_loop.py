@@ -73,14 +73,13 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(pretrained, tmp_path):
 
     whole, unbroken = start("a")
     list(unbroken.run())
-    list(itertools.islice(start("b")[1].run(), 15))
-    (tmp_path / "b/step-20").mkdir()
-    (tmp_path / "b/step-20/engine.pt").write_bytes(b"cut off")
+    list(itertools.islice(start("b")[1].run(), 25))
+    (tmp_path / "b/step-000000020/engine.safetensors").write_bytes(b"cut off")
     again, resumed = start("b")
     assert (resumed.state.step, resumed.state.awp_step) == (10, 7)
     list(resumed.run())
     torch.testing.assert_close(again.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
-    assert Folder.at(tmp_path / "b").names() == ["latest.json", "step-20"]
+    assert Folder.at(tmp_path / "b").names() == ["step-000000010", "step-000000020"]
 
 
 def test_divergence_is_a_clear_error(pretrained):

@@ -1,0 +1,74 @@
+"""F1 of the exported model against fine-tuned BERT-base, and against the same network trained on gold labels alone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+
+import nersys
+from benchmarks import bert_peer
+from benchmarks.common import DEVICE, DTYPE, parser, report
+from nersys.config.schema import Recipe
+from nersys.data.decoding import Decoder
+from nersys.data.scoring import bootstrap, title_counts
+from nersys.formats.reading import read_records
+from nersys.ner.model import SpanModel
+from nersys.ner.task import SpanTask, gold_shards
+from nersys.nn.pretrained import Pretrained
+from nersys.storage import Folder
+from nersys.training.device import keep_freed_memory
+
+GOLD_EPOCHS = 4  # on JD's dev titles it overfits from there on
+
+
+def gold_only(run: Path, out: Path) -> SpanModel:
+    """The run's student, trained again without its teachers."""
+    if not (out / "network.json").exists():
+        keep_freed_memory()
+        torch.manual_seed(0)
+        student = SpanModel.load(Folder.at(run / "student/network"))
+        recipe = Recipe(**{**student.recipe.model_dump(), "epochs": GOLD_EPOCHS, "evaluations": GOLD_EPOCHS})
+        train, dev = (read_records(str(run / f"data/{name}.jsonl")) for name in ("train", "dev"))
+        base = Pretrained(Folder.at(run / "pretrain/base/encoder"))
+        model = SpanModel.start(recipe, student.schema, base, [record.text for record in train]).to(DEVICE)
+        list(SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0).trainer(DTYPE).run())
+        model.save(Folder.at(out))
+    return SpanModel.load(Folder.at(out))
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--preset", default="cpu")
+    arguments.add_argument("--suffix", default="", help="of the dev and test files, such as _unseen")
+    arguments.add_argument("--final", action="store_true", help="score test as well as dev")
+    args = arguments.parse_args()
+    files = {split: args.data / f"{split}{args.suffix}.txt" for split in ("dev", "test")}
+    unlabeled, run = args.data / "unlabeled.txt", args.work / args.preset
+    if not (run / "summary.json").exists():
+        unlabeled = unlabeled if unlabeled.exists() else None
+        nersys.fit(args.data / "train.txt", run, dev=files["dev"], unlabeled=unlabeled, preset=args.preset)
+    peer = bert_peer.Peer(bert_peer.train(args.data, args.work))
+    plain = gold_only(run, args.work / f"{args.preset}-gold-only")
+    systems = {
+        "BERT-base": lambda texts: peer.predict(texts, peer.in_torch),
+        "student, gold alone": lambda texts: Decoder(0.4)(plain.find(texts, 0.4)).to_spans(
+            len(texts), plain.schema.labels
+        ),
+        f"nersys, {args.preset}": nersys.load(run / "model").spans,
+    }
+    rows = [["System", "Split", "F1", "Against BERT-base", "Paired 95% interval"]]
+    for split in ("dev", "test") if args.final else ("dev",):
+        records = read_records(str(files[split]))
+        gold, texts = [record.spans for record in records], [record.text for record in records]
+        counts = {name: title_counts(gold, predict(texts)) for name, predict in systems.items()}
+        for name, ours in counts.items():
+            gain, low, high = (100 * value for value in bootstrap(ours, counts["BERT-base"]))
+            rows.append(
+                [name, split, f"{100 * bootstrap(ours).value:.2f}", f"{gain:+.2f}", f"{low:+.2f} to {high:+.2f}"]
+            )
+    report(rows)
+
+
+if __name__ == "__main__":
+    main()

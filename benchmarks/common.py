@@ -1,0 +1,69 @@
+"""What the benchmarks share: their arguments, their clock and their table."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from nersys.cli.terminal import show_table
+from nersys.cores import usable_cores
+from nersys.formats.reading import read_rows
+from nersys.nn.pretrained import Pretrained, copy_checkpoint
+from nersys.storage import Folder
+from nersys.training.device import pick_dtype
+
+ENCODER = "google-bert/bert-base-chinese"
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DTYPE = pick_dtype("auto", DEVICE)
+
+
+def parser(doc: str | None) -> argparse.ArgumentParser:
+    torch.set_num_threads(usable_cores())
+    arguments = argparse.ArgumentParser(description=doc)
+    arguments.add_argument("data", type=Path, help="folder with train.txt, dev.txt, test.txt and maybe unlabeled.txt")
+    arguments.add_argument("work", type=Path, help="folder for models and runs, which later benchmarks reuse")
+    return arguments
+
+
+def titles(data: Path, count: int) -> list[str]:
+    """Unlabelled titles where there are any, repeated if there are too few."""
+    file = next(path for path in (data / "unlabeled.txt", data / "train.txt") if path.exists())
+    texts = [row.text for row in read_rows(str(file)) if row.text]
+    return (texts * -(-count // len(texts)))[:count]
+
+
+def encoder(work: Path, layers: int | None) -> Pretrained:
+    folder = Folder.at(work / f"encoder-{layers or 'all'}")
+    if not folder.has("characters.json"):
+        copy_checkpoint(ENCODER, layers, 128, folder)
+    return Pretrained(folder)
+
+
+def now() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = now()
+    work()
+    return now() - started
+
+
+def utilisation(flops_a_second: float) -> str:
+    """Model FLOPs as a share of the best matrix product that this device does in the same precision."""
+    size = 8192 if DEVICE.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=DEVICE).to(DTYPE)
+    peak = 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
+    return f"{flops_a_second / peak:.0%}"
+
+
+def report(rows: Sequence[Sequence[str]]) -> None:
+    show_table(rows)
+    device = torch.cuda.get_device_name() if DEVICE.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+    print(f"{usable_cores()} cores, {device}, {DTYPE}")

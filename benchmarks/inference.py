@@ -1,0 +1,132 @@
+"""Text in to entities out: nersys against BERT-base in ONNX Runtime, and against transformers' pipeline."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import nersys
+from benchmarks import bert_peer
+from benchmarks.common import DEVICE, parser, report, seconds, titles
+from nersys.cores import usable_cores
+from nersys.deploy.predictor import onnxruntime  # imported there with its telemetry off
+
+PROCESS_TITLES = 10_000
+PIPELINE = """
+import json, sys, time, torch, transformers
+torch.set_num_threads(int(sys.argv[3]))
+tag = transformers.pipeline("ner", sys.argv[1], aggregation_strategy="simple")
+started = time.perf_counter()
+for line in open(sys.argv[2], encoding="utf-8"):
+    json.dumps(tag(line.rstrip("\\n")), default=float)
+print(time.perf_counter() - started)
+"""
+# Linux counts a child's peak memory from the fork on, so a small process has to do the forking.
+MEASURED = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+
+
+def peer_session(peer: bert_peer.Peer) -> Callable[[np.ndarray], np.ndarray]:
+    """The peer with ONNX Runtime's BERT fusions, in int8 on a CPU and in fp16 on a GPU."""
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    on_gpu = DEVICE.type == "cuda"
+    plain, path = peer.folder / "fp32.onnx", peer.folder / ("fp16.onnx" if on_gpu else "int8.onnx")
+    if not path.exists():
+        axes = {"ids": {0: "batch", 1: "length"}}
+        peer.model.set_attn_implementation("eager")
+        torch.onnx.export(
+            peer.model,
+            (torch.ones(2, 9, dtype=torch.long),),
+            plain,
+            input_names=["ids"],
+            dynamic_axes=axes,
+            dynamo=False,
+        )
+        fused = optimize_model(str(plain), "bert", 12, 768, opt_level=0)
+        if on_gpu:
+            fused.convert_float_to_float16(keep_io_types=True)
+            fused.save_model_to_file(str(path))
+        else:
+            quantize_dynamic(fused.model, path, per_channel=True, extra_options={"DefaultTensorType": 1})
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    session = onnxruntime.InferenceSession(
+        path, options, ["CUDAExecutionProvider" if on_gpu else "CPUExecutionProvider"]
+    )
+    return lambda ids: session.run(None, {"ids": ids})[0]
+
+
+def rate(predict: Callable[[Sequence[str]], object], texts: Sequence[str]) -> float:
+    predict(texts[:32])
+    return len(texts) / min(seconds(partial(predict, texts)) for _ in range(2))
+
+
+def median_ms(predict: Callable[[Sequence[str]], object], texts: Sequence[str]) -> float:
+    return 1000 * statistics.median(seconds(partial(predict, [text])) for text in texts)
+
+
+def whole_process(*command: object) -> tuple[float, float, list[str]]:
+    """Seconds, peak megabytes and the lines printed."""
+    lines: list[str] = []
+    measured = [sys.executable, "-c", MEASURED, sys.executable, *map(str, command)]
+    took = seconds(
+        lambda: lines.extend(subprocess.run(measured, capture_output=True, text=True, check=True).stdout.splitlines())
+    )
+    return took, int(lines[-1]) / 1000, lines[:-1]
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--preset", default="cpu", help="of the run that benchmarks.accuracy left in WORK")
+    arguments.add_argument("--pipeline-titles", type=int, default=300, help="its time for 10,000 is scaled from these")
+    args = arguments.parse_args()
+    model, texts = args.work / args.preset / "model", titles(args.data, PROCESS_TITLES)
+    peer = bert_peer.Peer(bert_peer.train(args.data, args.work))
+    theirs, ours = partial(peer.predict, run=peer_session(peer)), nersys.load(model).predict
+    rates = rate(ours, texts), rate(theirs, texts[:1000])
+    medians = median_ms(ours, texts[:500]), median_ms(theirs, texts[:500])
+
+    many, few = Path(args.work, "titles.txt"), Path(args.work, "few-titles.txt")
+    many.write_text("\n".join(texts) + "\n", "utf-8")
+    few.write_text("\n".join(texts[: args.pipeline_titles]) + "\n", "utf-8")
+    our_time, our_memory, _ = whole_process("-m", "nersys", "predict", model, many, "--out", os.devnull)
+    their_time, their_memory, printed = whole_process("-c", PIPELINE, peer.folder, few, usable_cores())
+    pipeline = args.pipeline_titles / float(printed[-1])
+    their_time += (PROCESS_TITLES - args.pipeline_titles) / pipeline
+    sizes = [
+        next(folder.glob(pattern)).stat().st_size / 1e6
+        for folder, pattern in ((model, "int8*"), (peer.folder, "[if][np][t1]*.onnx"))
+    ]
+
+    def row(name: str, first: float, second: float, lower_is_better: bool = True) -> list[str]:
+        return [
+            name,
+            f"{first:,.2f}",
+            f"{second:,.2f}",
+            f"{second / first if lower_is_better else first / second:.1f}x",
+        ]
+
+    report(
+        [
+            ["", "nersys", "Peer", "Ratio"],
+            row("Titles/s, against ONNX Runtime", *rates, lower_is_better=False),
+            row("Titles/s, against the pipeline", rates[0], pipeline, lower_is_better=False),
+            row("One title, p50 ms, against ONNX Runtime", *medians),
+            row("10,000 titles, whole process, s, against the pipeline", our_time, their_time),
+            row("Peak memory of that process, MB", our_memory, their_memory),
+            row("Graph, MB", *sizes),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

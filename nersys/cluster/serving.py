@@ -1,0 +1,71 @@
+"""An exported model behind Ray Serve, with requests merged into batches."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import serve
+
+from nersys.cluster.resources import Resources
+from nersys.data.spans import Entity
+from nersys.deploy.api import build_api
+from nersys.deploy.bundle import read_description, read_graph
+from nersys.deploy.predictor import Predictor
+from nersys.errors import NersysError
+from nersys.storage import Folder
+
+_APPLICATION = "nersys"
+_REQUESTS_A_BATCH = 32
+_INLINE_CHARACTERS = 2000  # less than this is done before a thread could have started on it
+_LOGGING = {"log_level": "WARNING", "enable_access_log": False}
+
+
+@serve.ingress()
+class _Replica:
+    def __init__(self, description: dict[str, Any], graph: bytes, device: str) -> None:
+        self.predictor = Predictor(description, graph, device, threads=1)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return build_api(self.predict, self.predictor.labels)
+
+    # A batch is whatever has queued up while the last one ran, so a lone request never waits.
+    @serve.batch(max_batch_size=_REQUESTS_A_BATCH, batch_wait_timeout_s=0)
+    async def predict(self, requests: list[list[str]]) -> list[list[list[Entity]]]:
+        texts = list(itertools.chain.from_iterable(requests))
+        inline = sum(map(len, texts)) < _INLINE_CHARACTERS
+        found = iter(
+            self.predictor.predict(texts) if inline else await asyncio.to_thread(self.predictor.predict, texts)
+        )
+        return [list(itertools.islice(found, len(request))) for request in requests]
+
+
+@contextmanager
+def serving(model: Folder, host: str, port: int, replicas: int, max_queue: int, resources: Resources) -> Iterator[None]:
+    """Serve while the block runs. The model travels to the replicas through Ray, so they need not see its folder."""
+    resources.check()
+    device, most = ("cuda", resources.gpus) if resources.gpus else ("cpu", sum(resources.node_cpus))
+    if replicas > most:
+        raise NersysError(f"--replicas is {replicas}, but Ray has only {most} {'GPUs' if resources.gpus else 'CPUs'}.")
+    description = read_description(model)
+    graph = ray.put(read_graph(model, description["graphs"][device]))
+    deployment = serve.deployment(
+        _Replica,
+        name="predictor",
+        num_replicas=replicas,
+        max_ongoing_requests=2 * _REQUESTS_A_BATCH,
+        max_queued_requests=max_queue,
+        ray_actor_options=resources.share(1, 0)._replace(cpus=1).options,
+    )
+    serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_LOGGING)
+    try:
+        serve.run(deployment.bind(description, graph, device), name=_APPLICATION, logging_config=_LOGGING)
+        yield
+    finally:
+        serve.delete(_APPLICATION)
+        if not serve.status().applications:  # a shared cluster may be serving other things
+            serve.shutdown()

@@ -1,0 +1,69 @@
+"""Tagging a catalogue of any size through Ray Data. The driver cuts it into parts, and actors tag them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nersys.cluster.pool import map_shards
+from nersys.cluster.resources import Resources, check_storage
+from nersys.deploy.bundle import publish
+from nersys.deploy.predictor import Predictor
+from nersys.deploy.streaming import chunks
+from nersys.errors import NersysError
+from nersys.formats.parquet import write_parquet
+from nersys.formats.source import Row
+from nersys.storage import Folder
+
+_PART_ROWS = 8192
+_MARKER, _WORK, _SUCCESS = "_nersys", "_work", "_SUCCESS"
+
+
+class _Tagger:
+    def __init__(self, out: Folder, device: str, threads: int) -> None:
+        self.out, self.predictor = out, Predictor.load(out / _WORK / "model", device, threads)
+
+    def __call__(self, name: str) -> None:
+        table = (self.out / _WORK).read_table(name)
+        field = table.schema.field("entities")
+        entities = pa.array(self.predictor.predict(table["text"].to_pylist()), field.type)
+        self.out.write_table(name, table.set_column(table.schema.get_field_index("entities"), field, entities))
+
+
+def _write_parts(rows: Iterable[Row], work: Folder) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    types = None
+    for chunk in chunks(rows, _PART_ROWS):
+        name, buffer = f"part-{len(sizes):06d}.parquet", io.BytesIO()
+        write_parquet([chunk[0]._replace(types=types or chunk[0].types), *chunk[1:]], buffer)
+        types = types or pq.read_schema(buffer)  # all parts must share one
+        work.write(name, buffer.getvalue())
+        sizes[name] = len(chunk)
+    return sizes
+
+
+def tag_catalogue(
+    model: Folder, rows: Iterable[Row], out: Folder, resources: Resources, progress: Callable[[float], None]
+) -> int:
+    """Write `out/part-N.parquet` in the order of `rows`, then `_SUCCESS`. Gives the number of rows."""
+    if out.names() and not out.has(_MARKER):
+        raise NersysError(f"{out} already holds other files. Choose a new or empty --out.")
+    out.write(_MARKER, b"")
+    out.delete(_WORK)
+    check_storage(out)
+    publish(model, out / _WORK / "model")
+    sizes = _write_parts(rows, out / _WORK)
+    # The whole input has been read, so an earlier result can go.
+    for name in [_SUCCESS, *(name for name in out.names() if name.startswith("part-"))]:
+        out.delete(name)
+    slot = resources.share(max(len(sizes), 1), 0)
+    start = partial(_Tagger, out, "auto" if slot.gpus else "cpu", max(1, int(slot.cpus)))
+    for done, _ in enumerate(map_shards(start, list(sizes), slot), start=1):
+        progress(done / len(sizes))
+    out.delete(_WORK)
+    out.write(_SUCCESS, b"")
+    return sum(sizes.values())

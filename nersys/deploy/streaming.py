@@ -1,0 +1,34 @@
+"""Predicting for a stream of rows, in memory that does not grow with their number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from nersys.data.spans import Span
+from nersys.deploy.predictor import Predictor
+from nersys.formats.source import Row
+
+_CHUNK_ROWS = 4096
+_CHARACTERS_A_ROW = 64  # a chunk of long titles ends early
+
+
+def chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row.text)
+        if len(chunk) == most or size >= most * _CHARACTERS_A_ROW:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def tag_rows(
+    predictor: Predictor, rows: Iterable[Row], with_spans: bool = False, most: int = _CHUNK_ROWS
+) -> Iterator[Row]:
+    """The rows in order, each with its predictions as the column "entities"."""
+    for chunk in chunks(rows, most):
+        for row, entities in zip(chunk, predictor.predict(row.text for row in chunk), strict=True):
+            spans = tuple(Span(e["start"], e["end"], e["label"]) for e in entities) if with_spans else ()
+            yield Row(row.text, spans, {**row.columns, "entities": entities}, row.types)

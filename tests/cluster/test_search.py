@@ -1,0 +1,86 @@
+from types import SimpleNamespace
+from wsgiref.util import setup_testing_defaults
+
+import optuna
+import pytest
+
+from nersys.cluster.events import open_mailbox
+from nersys.cluster.finetuning import Setup
+from nersys.cluster.resources import Slot
+from nersys.cluster.search import _Asha, search
+from nersys.cluster.study import Study, Trial
+from nersys.config.loading import override
+from nersys.config.schema import Config
+from nersys.config.space import Space
+from nersys.storage import Folder
+from tests.helpers import COMPACT, PLAIN, SCHEMA, TITLES
+
+
+def study_of(tmp_path, space, **changes):
+    (tmp_path / "space.yaml").write_text(space)
+    config = override(Config(), {"train": {**PLAIN, **COMPACT}, "tune.space": str(tmp_path / "space.yaml"), **changes})
+    return Study(Space.load(config), Folder.at(tmp_path / "tune"), seed=0)
+
+
+def test_the_search_recovers_from_a_bad_default_and_resumes(ray_cluster, pretrained, tmp_path):
+    space = "train.lr: {choices: [1e-2, 1e-5, 1e30]}"
+    settings = {"train.lr": 1e-7, "train.epochs": 4, "train.evaluations": 4, "tune.trials": 7}
+
+    def run():
+        study = study_of(tmp_path, space, **settings)
+        setup = Setup(study.space.config, SCHEMA, pretrained, TITLES[:300], TITLES[300:], open_mailbox())
+        search(study, setup, Slot(1, 0, 1, 1, "fp32"))
+        return study
+
+    study = run()
+    verdict, trials = study.verdict(), study.trials
+    assert verdict["params"] == {"train.lr": 1e-2}
+    assert verdict["gain"]["low"] > 0.3
+    assert (trials[0].state, len(trials[0].history), trials[0].params) == ("COMPLETE", 4, {})
+    assert {trial.params["train.lr"] for trial in trials.values() if trial.state == "FAIL"} == {1e30}
+
+    files = sorted((tmp_path / "tune/trials").iterdir())
+    files.pop().unlink()
+    written = [file.stat().st_mtime_ns for file in files]
+    assert sorted(run().trials) == list(range(7))
+    assert [file.stat().st_mtime_ns for file in files] == written
+    assert Folder.at(tmp_path / "tune").names() == ["study.db", "trials"]
+
+    from optuna_dashboard import wsgi
+
+    request = {"PATH_INFO": "/api/studies/1"}
+    setup_testing_defaults(request)
+    page = b"".join(wsgi(optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/tune/study.db"))(request, lambda *_: None))
+    assert b"train.lr" in page
+
+
+def test_asha_stops_weak_trials_from_the_first_rung_on_but_never_the_default():
+    asha = _Asha(time_attr="evaluation", metric="f1", mode="max", max_t=10, grace_period=5)
+    asha.replay(Trial(1, {}, "COMPLETE", [{"f1": 0.8}] * 10))
+
+    def decisions(number):
+        trial = SimpleNamespace(trial_id=str(number), config={"number": number})
+        asha.on_trial_add(None, trial)
+        return [asha.on_trial_result(None, trial, {"evaluation": i, "f1": 0.1}) for i in range(1, 6)]
+
+    assert decisions(2) == ["CONTINUE"] * 4 + ["STOP"]
+    assert decisions(0) == ["CONTINUE"] * 5
+
+
+@pytest.mark.parametrize(("better_titles", "winner"), [(2, 0), (30, 1)])
+def test_the_default_stays_unless_the_bootstrap_is_sure(tmp_path, better_titles, winner):
+    study = study_of(tmp_path, "train.lr: {low: 1e-4, high: 1e-2}")
+    study.add(Trial(0, {}, "COMPLETE", [{"f1": 0.6}], [[3, 5, 5]] * 100))
+    counts = [[4, 5, 5]] * better_titles + [[2, 5, 5]] + [[3, 5, 5]] * (99 - better_titles)
+    study.add(Trial(1, {"train.lr": 5e-3}, "COMPLETE", [{"f1": 0.7}], counts))
+    study.add(Trial(2, {"train.lr": 1e-2}, "PRUNED", [{"f1": 0.9}]))
+    assert study.verdict()["winner"] == winner
+
+
+def test_a_conditional_key_is_drawn_only_where_it_applies(tmp_path):
+    space = "train.attack.type: {choices: [fgm, pgd]}\ntrain.attack.steps: {low: 2, high: 4, when: {train.attack.type: pgd}}"
+    points = [study_of(tmp_path, space).ask(number) for number in range(1, 12)]
+    assert {(point["train.attack.type"], "train.attack.steps" in point) for point in points} == {
+        ("fgm", False),
+        ("pgd", True),
+    }

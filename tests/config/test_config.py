@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from nersys.config.loading import PRESETS, dump, override, parse_override, parse_yaml, preset_config
+from nersys.config.reference import page
+from nersys.config.schema import Config
+from nersys.config.space import Space
+from nersys.errors import NersysError
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_survives_yaml_and_fits_its_space(name):
+    config = preset_config(name)
+    assert override(Config(), parse_yaml(dump(config), name)) == config
+    space = Space.load(config)
+    assert space.default_point().keys() == space.dimensions.keys()
+
+
+def test_overrides_are_dotted_typed_and_reach_into_lists():
+    changes = dict(
+        map(parse_override, ["train.lr=3e-4", "train.poly.1=2", "encoder.layers=3", "student.body.type=compact"])
+    )
+    config = override(Config(), changes)
+    assert (config.train.lr, config.train.poly, config.encoder.layers) == (3e-4, [2.5, 2.0], 3)
+    assert config.student.body.type == "compact"
+    assert config.student.epochs == Config().student.epochs
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("train.epoch=3", "train.epoch is not a setting. Did you mean train.epochs"),
+        ("trian.lr=1", "Did you mean train.lr"),
+        ("train.body.width=8", "train.body.width is not a setting"),
+        ("train.lr=fast", "train.lr is 'fast'"),
+        ("train.lr=-1", "greater than 0"),
+        ("train.lr=.nan", "finite"),
+        ("folds=true", "folds is True"),
+        ("train.attack.type=fgsm", "'fgm'"),
+        ("folds", "expected key=value"),
+        ("train={lr: 1, lr: 2}", "given twice"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, message):
+    with pytest.raises(NersysError, match=message):
+        override(Config(), dict([parse_override(assignment)]))
+
+
+def space_of(tmp_path, text):
+    (tmp_path / "space.yaml").write_text(text)
+    return Space.load(override(Config(), {"tune.space": str(tmp_path / "space.yaml")}))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train.lrr: {low: 1, high: 2}", "Did you mean train.lr"),
+        ("train.lr: {low: 2, high: 1}", "low below high"),
+        ("train.lr: {low: 0.0, high: 1.0}", "greater than 0"),
+        ("seed: {choices: [1, 2]}", "cannot be searched"),
+        ("", "no keys"),
+    ],
+)
+def test_a_bad_space_is_named(tmp_path, text, message):
+    with pytest.raises(NersysError, match=message):
+        space_of(tmp_path, text)
+
+
+def test_the_first_rung_waits_for_every_searched_setting(tmp_path):
+    assert Space.load(Config()).first_rung() == 5  # AWP is on by 4 of 10
+    assert space_of(tmp_path, "train.rdrop.start: {low: 0.0, high: 0.65}").first_rung() == 8
+
+
+def test_the_manual_lists_todays_settings():
+    assert (Path(__file__).parents[2] / "docs/configuration.md").read_text("utf-8") == page()

@@ -1,0 +1,134 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+import nersys
+from nersys.pipeline.settings import STAGES
+from tests.helpers import TITLES, flags
+
+JOBS = Path(__file__).parents[2] / "jobs"
+
+
+@pytest.fixture(scope="module")
+def run(ray_cluster, files, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    return out, nersys.fit(out=out, preset="quick", **files)
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run[0], tmp_path / "run")
+
+
+def finished(out):
+    return {str(path.parent.relative_to(out)): path.stat().st_mtime_ns for path in out.rglob("manifest.json")}
+
+
+def rerun(before, out):
+    return {stage for stage, time in finished(out).items() if before.get(stage) != time}
+
+
+def test_every_stage_learns_something(run, files, cli):
+    out, results = run
+    assert results["pretrain/dapt"]["mlm_loss"] < results["pretrain/dapt"]["mlm_loss_before"] - 0.2
+    assert len(results["tune"]["trials"]) == 2
+    assert results["folds"]["out_of_fold_f1"] > 0.6
+    assert all(0 < fold["awp_step"] < fold["steps"] for fold in results["folds"]["folds"])
+    assert results["test"]["f1"] > 0.8
+    assert (
+        json.loads(cli("evaluate", files["test"], "--model", out / "model", "--json")[1])["f1"] == results["test"]["f1"]
+    )
+
+
+def test_what_the_stages_leave_opens_in_other_tools(run):
+    out, _ = run
+    encoder = out / "pretrain/tapt/encoder"
+    model, report = AutoModelForMaskedLM.from_pretrained(encoder, output_loading_info=True)
+    assert not report["missing_keys"]
+    assert model(**AutoTokenizer.from_pretrained(encoder)("华为", return_tensors="pt")).logits.shape[1] == 4
+    soft = pq.read_table(out / "labels/shards").to_pylist()
+    assert not {row["text"] for row in soft} & {record.text for record in TITLES[360:]}
+    assert {key for row in soft for span in row["spans"] for key in span} == {"start", "end", "label", "prob"}
+    assert len(EventAccumulator(str(out / "tensorboard/folds/fold-0")).Reload().Scalars("f1")) == 3
+    assert not list(out.rglob("checkpoints"))
+
+
+def test_the_same_command_skips_every_stage_and_ends_with_the_table(run, files, copy, cli):
+    before = finished(copy)
+    shutil.rmtree(copy / "model")
+    code, table, _ = cli("fit", *flags(files), "--out", copy)
+    assert (code, rerun(before, copy)) == (0, set())
+    assert all(row in table for row in ("Folds", "Ensemble", "Student", "Exported", "MB", "Titles/s"))
+    assert nersys.load(copy / "model").predict(["华为手机"]) == nersys.load(run[0] / "model").predict(["华为手机"])
+
+
+def test_a_changed_setting_reruns_only_what_depends_on_it(copy, cli):
+    before, model = finished(copy), (copy / "model/model.json").read_bytes()
+    assert cli("distill", "--out", copy, "--set", "student.epochs=2")[0] == 0
+    assert rerun(before, copy) == {"student"}
+    assert (copy / "model/model.json").read_bytes() == model
+    assert cli("export", "--out", copy)[0] == 0
+    assert rerun(before, copy) == {"student", "export", "test"}
+    assert (copy / "model/model.json").read_bytes() != model
+
+
+def test_an_interrupted_stage_repeats_no_finished_fold(copy, cli):
+    for name in ("manifest.json", "fold-1/result.json"):
+        (copy / "folds" / name).unlink()
+    kept = (copy / "folds/fold-0/result.json").stat().st_mtime_ns
+    code, _, messages = cli("train", "--out", copy)
+    assert (code, (copy / "folds/fold-0/result.json").stat().st_mtime_ns) == (0, kept)
+    assert "fold-1: out-of-fold F1" in messages
+    assert "AWP began at step" in messages
+
+
+def test_it_works_with_no_unlabelled_file_and_an_encoder_as_the_student(ray_cluster, files, tmp_path):
+    student = {"body": {"type": "encoder", "layers": 1, "lstm_layers": 1, "dropout": 0.0}, "encoder_lr": 1e-2}
+    changes = {"pretrain.tapt.epochs": 0, "tune.trials": 0, "student": student}
+    results = nersys.fit(
+        files["train"], tmp_path, preset="quick", config=files["config"], overrides=changes, quiet=True
+    )
+    assert set(results) == {"pretrain/base", "data", "folds", "student", "export"}
+    assert results["export"]["graphs"]["cpu"]["f1"] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--unlabeled", "missing.txt"], "missing.txt: no such file"),
+        (["--set", "student.lr=0"], "student.lr is 0"),
+        (["--set", "tune.space=nope"], "tune.space is 'nope'"),
+        (["--set", "encoder.name=/no/such/folder"], "encoder.name: cannot load"),
+        (["--set", "resources.train_workers=999"], "resources.train_workers is 999"),
+    ],
+)
+def test_a_mistake_fails_before_any_training_and_harms_nothing(files, copy, cli, extra, message):
+    before = finished(copy)
+    code, _, messages = cli("fit", *flags(files), "--out", copy, *extra)
+    assert code == 2
+    assert message in messages
+    assert finished(copy) == before
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_job_script_takes_the_commands_arguments(files, tmp_path, stage):
+    command = [
+        sys.executable,
+        JOBS / f"{stage}.py",
+        *flags(files),
+        "--out",
+        tmp_path / "run",
+        "--set",
+        "seed=5",
+        "--dry-run",
+    ]
+    assert yaml.safe_load(subprocess.run(command, capture_output=True, check=True).stdout)["seed"] == 5
+    assert not (tmp_path / "run").exists()
