@@ -30,7 +30,11 @@ for line in open(sys.argv[2], encoding="utf-8"):
 print(time.perf_counter() - started)
 """
 # Linux counts a child's peak memory from the fork on, so a small process has to do the forking.
-MEASURED = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def peer_session(peer: bert_peer.Peer) -> Callable[[np.ndarray], np.ndarray]:

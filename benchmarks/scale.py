@@ -1,4 +1,4 @@
-"""A corpus of recombined titles, at a tenth of its size and whole: time, the driver's memory, and what each epoch sees."""
+"""Recombined titles, a tenth of them and then all: time, the driver's memory, and what each epoch sees."""
 
 from __future__ import annotations
 

@@ -111,13 +111,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "evaluate.run", "score a model or predictions; given two, compare them")
     evaluate.add_argument("gold", metavar="GOLD", help="labelled titles")
-    for flag, metavar, summary in (
-        ("model", "DIR", "an exported model"),
-        ("pred", "F", "predictions for GOLD's titles"),
-    ):
-        evaluate.add_argument(
-            f"--{flag}", dest="systems", metavar=metavar, action="append", type=lambda v, k=flag: (k, v), help=summary
-        )
+    system: dict[str, Any] = {"dest": "systems", "action": "append"}  # one list, which keeps their order
+    evaluate.add_argument("--model", metavar="DIR", type=lambda v: ("model", v), help="an exported model", **system)
+    evaluate.add_argument("--pred", metavar="F", type=lambda v: ("pred", v), help="predictions for GOLD", **system)
     evaluate.add_argument("--latency-penalty", action="store_true", help="time each model, and apply GAIIC's penalty")
     evaluate.add_argument("--latency-ms", type=float, metavar="MS", help="apply the penalty for this time a title")
     evaluate.add_argument("--json", action="store_true", help="print JSON")

@@ -1,4 +1,4 @@
-"""Tables and coloured spans. Users' text is never read as markup, and its control characters never reach the terminal."""
+"""Tables and coloured spans. Users' text is never read as markup, and its control characters become spaces."""
 
 from __future__ import annotations
 

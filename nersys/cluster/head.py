@@ -52,6 +52,8 @@ def start_head(port: int, dashboard_port: int) -> None:
     environment.pop("RAY_ADDRESS", None)
     flags = [f"--port={port}", f"--dashboard-port={dashboard_port}", "--node-ip-address=127.0.0.1"]
     flags += ["--dashboard-host=127.0.0.1", "--disable-usage-stats"]
+    with socket.create_server(("127.0.0.1", 0)) as spare:  # another Ray on this machine may hold the default
+        flags.append(f"--dashboard-agent-listen-port={spare.getsockname()[1]}")
     with tempfile.NamedTemporaryFile(dir=state, suffix=".log", delete=False) as log:
         head = psutil.Popen(
             [*_RAY, "start", "--head", "--block", *flags],

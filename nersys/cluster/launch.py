@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import re
 import uuid
 from collections.abc import Callable, Sequence
@@ -81,7 +82,7 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
     def train() -> Any:
         if slot.gpus:
             torch.cuda.set_device(ray.train.torch.get_device())
-        return _work(ray.get(stored), slot)
+        return pickle.dumps(_work(ray.get(stored), slot))  # Ray Train refuses results that hold tensors
 
     try:
         trainer = TorchTrainer(
@@ -97,7 +98,7 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
                 failure_config=ray.train.FailureConfig(max_failures=RETRIES),
             ),
         )
-        return trainer.fit().return_value
+        return pickle.loads(trainer.fit().return_value)
     except ray.train.TrainingFailedError as error:
         causes = [line for line in str(error).splitlines() if re.match(r"[\w.]*(Error|Exception)\b", line)]
         return NersysError(f"The workers failed {RETRIES + 1} times. {(causes or str(error).splitlines())[-1]}")

@@ -9,14 +9,16 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 
+from nersys.cluster.watchdog import watching
 from nersys.cores import usable_cores
 from nersys.errors import NersysError
 
@@ -70,7 +72,7 @@ def has_cluster() -> bool:
 
 def _quieten() -> None:
     """Silence the Ray libraries that the caller has imported. Importing one sets up its logging anew."""
-    for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+    for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if data := sys.modules.get("ray.data"):
         context = data.DataContext.get_current()
@@ -86,21 +88,28 @@ def confined() -> Iterator[Callable[[], AbstractContextManager[None]]]:
         yield partial(_environment, private_environment(Path(state)))
 
 
+def _started_by_ray() -> list[psutil.Process]:
+    nodes = ray._private.worker._global_node.all_processes.values()
+    direct = [psutil.Process(info.process.pid) for infos in nodes for info in infos if info.process.poll() is None]
+    return [process for child in direct for process in (child, *child.children(recursive=True))]
+
+
 @contextmanager
 def _embedded() -> Iterator[None]:
     home = str(Path.home())
-    with confined() as private_home:
+    with confined() as private_home, ExitStack() as watchdog:
         try:
             with private_home():
                 ray.init(
                     "local",
-                    num_cpus=min(get_num_cpus(), usable_cores()),
+                    num_cpus=min(int(get_num_cpus()), usable_cores()),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
                     object_store_memory=2**30,
                     runtime_env={"env_vars": {"HOME": home}},
                 )
+            watchdog.enter_context(watching(_started_by_ray()))
             yield
         finally:
             ray.shutdown()

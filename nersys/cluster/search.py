@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -67,7 +66,7 @@ class _OptunaSearcher(Searcher):
         trial = self.running.pop(trial_id)
         if result and not error:
             found = {key.removeprefix("trial/"): value for key, value in result.items() if key.startswith("trial/")}
-            trial = replace(trial, **{"error": None, **found})
+            trial = Trial(trial.number, trial.params, **found)
         self.study.add(trial)
         self.reporter.post(Event(_job_name(trial.number), 1))
 
@@ -88,7 +87,7 @@ class _Asha(ASHAScheduler):
     def replay(self, trial: Trial) -> None:
         """Put a trial from before an interruption back on the rungs."""
         past: Any = SimpleNamespace(trial_id=_job_name(trial.number), config={"number": trial.number})
-        self.on_trial_add(None, past)  # type: ignore[arg-type]
+        self.on_trial_add(None, past)
         for evaluation, scores in enumerate(trial.history, start=1):
             self.on_trial_result(None, past, {"evaluation": evaluation, "f1": scores["f1"]})
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray._common.network_utils import build_address
 
 from nersys.cluster.resources import Resources
 from nersys.data.spans import Entity
@@ -25,10 +26,19 @@ _INLINE_CHARACTERS = 2000  # less than this is done before a thread could have s
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
+def _confine_internal_port() -> None:
+    """Serve opens each replica's internal gRPC port on all interfaces. The node's own address is enough."""
+    from ray.serve._private import replica
+
+    bind, address = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: bind(server, address)
+
+
 @serve.ingress()
 class _Replica:
-    def __init__(self, description: dict[str, Any], graph: bytes, device: str) -> None:
-        self.predictor = Predictor(description, graph, device, threads=1)
+    def __init__(self, description: dict[str, Any], graph: ray.ObjectRef[bytes], device: str) -> None:
+        _confine_internal_port()
+        self.predictor = Predictor(description, ray.get(graph), device, threads=1)
 
     def __serve_build_asgi_app__(self) -> Any:
         return build_api(self.predict, self.predictor.labels)
@@ -66,6 +76,4 @@ def serving(model: Folder, host: str, port: int, replicas: int, max_queue: int, 
         serve.run(deployment.bind(description, graph, device), name=_APPLICATION, logging_config=_LOGGING)
         yield
     finally:
-        serve.delete(_APPLICATION)
-        if not serve.status().applications:  # a shared cluster may be serving other things
-            serve.shutdown()
+        serve.delete(_APPLICATION)  # and no more, because a shared cluster may be serving other things

@@ -5,6 +5,7 @@ Each finished trial is one JSON file. The study is derived from those, so the tw
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,10 +114,20 @@ class Study:
                 {"number": t.number, "state": t.state, "f1": t.f1, "params": t.params, "error": t.error}
                 for _, t in sorted(self.trials.items())
             ],
-            "importances": self._importances() if len(complete) > 2 else {},
+            "importances": self._importances(),
         }
 
     def _importances(self) -> dict[str, float]:
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator()
-        found = optuna.importance.get_param_importances(self.to_optuna(), evaluator=evaluator)
+        """By dev F1 at the last evaluation that every trial reached, so that pruned trials count too."""
+        trials = [trial for trial in self.to_optuna().trials if trial.value is not None]
+        if len(trials) < 3:
+            return {}
+        reached = min(len(trial.intermediate_values) for trial in trials)
+        study = optuna.create_study(direction="maximize")
+        for t in trials:
+            f1 = t.intermediate_values[reached]
+            study.add_trial(optuna.trial.create_trial(params=t.params, distributions=t.distributions, value=f1))
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.5)
+            found = optuna.importance.get_param_importances(study, evaluator=evaluator)
         return {key: float(value) for key, value in found.items()}

@@ -51,6 +51,10 @@ class ZeroEngine:
     def step(self) -> None:
         self.engine.step()
 
+    def _link_moments(self) -> None:
+        """DeepSpeed links Adam's state to the parameters once the first group has stepped, and so misses the others."""
+        self.engine.optimizer._relink_hp_params_optimizer_state()
+
     def full_weights(self) -> dict[str, Tensor]:
         """The fp32 master weights, gathered from all workers."""
         return {name: self.zero.safe_get_full_fp32_param(p).cpu() for name, p in self.parameters.items()}
@@ -61,6 +65,7 @@ class ZeroEngine:
             parameter.data.copy_(weights[name])
 
     def state(self) -> dict[str, Tensor]:
+        self._link_moments()
         state = {f"weight/{name}": weight for name, weight in self.full_weights().items()}
         for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
             state[f"{kind}/{name}"] = self.zero.safe_get_full_optimizer_state(parameter, kind).cpu()
@@ -70,6 +75,7 @@ class ZeroEngine:
         # Adam has no state to overwrite until it has stepped once.
         self.engine.backward(torch.stack([parameter.sum() * 0 for parameter in self.parameters.values()]).sum())
         self.engine.step()
+        self._link_moments()
         self._set_weights({name: state[f"weight/{name}"] for name in self.parameters})
         for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
             self.zero.safe_set_full_optimizer_state(parameter, state[f"{kind}/{name}"].to(parameter.device), kind)

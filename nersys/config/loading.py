@@ -73,7 +73,7 @@ def lookup(tree: Any, key: str) -> Any:
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     parent, _, name = key.rpartition(".")
     try:
-        node = lookup(tree, parent) if parent else tree
+        node: Any = lookup(tree, parent) if parent else tree
         if key.endswith("body.type") and node[name] != value:
             node.clear()  # another kind of body has other settings
         node[int(name) if isinstance(node, list) else name] = value

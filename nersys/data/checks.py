@@ -59,12 +59,12 @@ def _warnings(files: list[dict[str, Any]], overlaps: list[dict[str, Any]]) -> li
             ],
         }
         found += [f"{file['file']}: {count:,} {what}" for what, count in counts.items() if count]
-    first, *others = [file for file in files if file["labelled"]] or [None]
-    if first and first["rare_types"]:
-        found.append(f"{first['file']}: types with fewer than {RARE} entities: {', '.join(first['rare_types'])}")
-    for file in others:
-        if first and file and (new := [label for label in file["types"] if label not in first["types"]]):
-            found.append(f"{file['file']}: types that {first['file']} lacks: {', '.join(new)}")
+    labelled = [file for file in files if file["labelled"]]
+    if labelled and (rare := labelled[0]["rare_types"]):
+        found.append(f"{labelled[0]['file']}: types with fewer than {RARE} entities: {', '.join(rare)}")
+    for file in labelled[1:]:
+        if new := [label for label in file["types"] if label not in labelled[0]["types"]]:
+            found.append(f"{file['file']}: types that {labelled[0]['file']} lacks: {', '.join(new)}")
     found += [
         f"{pair['file']}: {pair['records']:,} titles ({pair['share']:.0%}) are also in {pair['also_in']}"
         for pair in overlaps

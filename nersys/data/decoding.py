@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -82,8 +82,8 @@ def learn_decoder(candidates: SpanTable, gold: SpanTable, threshold: float) -> D
         "shorter": replace(plain, shorter=labels),
         "triples": replace(plain, triples=True),
     }
-    gain: Counter[tuple[str, int]] = Counter()
-    noise: Counter[tuple[str, int]] = Counter()
+    gain: dict[tuple[str, int], float] = defaultdict(float)
+    noise: dict[tuple[str, int], float] = defaultdict(float)
     for (first, cluster), (name, rule) in itertools.product(_clusters(spans), rules.items()):
         # An entity is worth adding when its chance of being right is above the threshold, so that is its price.
         after, before = (

@@ -87,7 +87,7 @@ class SpanTable:
         joined = cls.concat(tables).sorted()
         first = np.flatnonzero(np.diff(np.stack(joined.columns[:4]), prepend=-1).any(axis=0))
         row, start, end, label, _ = joined[first].columns
-        return cls(row, start, end, label, np.add.reduceat(joined.prob, first) / np.float32(voters))
+        return cls(row, start, end, label, np.add.reduceat(joined.prob / voters, first))
 
     @property
     def columns(self) -> tuple[Ints, Ints, Ints, Ints, Floats]:

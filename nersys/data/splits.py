@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def hold_out(records: Sequence[Record], share: float, seed: int) -> tuple[list[R
     """The records that stay, and those of `share` of the distinct titles."""
     ranks = shuffled_ranks(records, seed)
     held = ranks < max(1, round(share * (ranks.max() + 1)))
-    return [records[i] for i in np.flatnonzero(~held)], [records[i] for i in np.flatnonzero(held)]
+    return list(compress(records, ~held)), list(compress(records, held))
 
 
 def assign_folds(records: Sequence[Record], folds: int, seed: int) -> Ints:

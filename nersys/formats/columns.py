@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -26,6 +27,8 @@ class _Layout:
     def __init__(self, sample: list[str]) -> None:
         lines = [line for line in sample if not _is_break(line)]
         self.tabs = all("\t" in line.rstrip(" \t") for line in lines)
+        unindented = [line for line in lines if line[0] not in " \t"] or lines
+        self.fields = max(2, statistics.mode([len(_GAP.split(line.strip(" \t"))) for line in unindented] or [2]))
         self.rows = [self.split(line) for line in lines]
         self.numbered = len(self.rows) > 1 and all(len(row) > 2 and row[0].isdecimal() for row in self.rows)
         # Of several tag columns, as in CoNLL-2003, the last holds the entities.
@@ -40,14 +43,9 @@ class _Layout:
             cut = line.find("\t", 1 if line.startswith("\t\t") else 0)
             token, rest = (line[:cut], line[cut + 1 :]) if cut >= 0 else (line, "")
             return [token.strip(" ") or " ", *(field.strip(" ") for field in rest.split("\t") if field)]
-        fields = _GAP.split(line)
-        if not fields[0]:  # the token is a space, unless the line is only indented
-            return (
-                fields[1:]
-                if len(fields) == 3 and len(fields[1]) == 1 and not fields[1].isupper()
-                else [line[0], *fields[1:]]
-            )
-        return fields
+        fields = _GAP.split(line.lstrip(" \t"))
+        # A line that starts with a space and is a field short has that space as its token; otherwise it is indented.
+        return [line[0], *fields] if line[0] in " \t" and len(fields) < self.fields else fields
 
 
 def looks_tagged(source: Source) -> bool:

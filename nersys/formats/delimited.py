@@ -7,11 +7,12 @@ import csv
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from nersys.errors import NersysError
-from nersys.formats.annotations import native
+from nersys.formats.entities import native
 from nersys.formats.fields import names_a_title, title_field, to_rows
 from nersys.formats.jsonl import dumps
 from nersys.formats.source import MAX_RECORD, Row, Source
@@ -41,15 +42,17 @@ def _find_header(source: Source) -> _Header:
 
     if named := [row for row in rows if wanted in row.names or (wanted is None and any(map(names_a_title, row.names)))]:
         return max(named, key=width)
-    # Delimiters occur inside titles too, but only the real one splits most rows.
-    splitting = [row.delimiter for row in rows if width(row) > 1]
-    delimiter = max(dict.fromkeys(row.delimiter for row in rows), key=splitting.count)
-    filled = [row for row in rows if row.delimiter == delimiter and width(row)]
-    is_table = 2 * splitting.count(delimiter) > len(filled)
-    header = next(row for row in filled if width(row) > 1 or not is_table)
+    # Delimiters occur inside titles too, but only the real one splits row after row into as many cells.
+    shapes = Counter((row.delimiter, len(row.names)) for row in rows if len(row.names) > 1).most_common(1)
+    (delimiter, cells), repeats = shapes[0] if shapes else ((",", 1), 0)
+    filled = [row for row in rows if row.delimiter == (delimiter if repeats > 1 else ",") and width(row)]
+    if not filled:
+        raise NersysError(f"{source.name}: there is no header in the first {_HEADER_ROWS} rows.")
+    header = next((row for row in filled if repeats > 1 and width(row) >= max(2, cells / 2)), filled[0])
     if wanted is None and not all(re.fullmatch(r"([A-Za-z_][\w ]*)?", name, re.ASCII) for name in header.names):
+        line = header.delimiter.join(header.names)[:60]
         raise NersysError(
-            f"{source.at(header.row + 1)}: cannot tell whether {delimiter.join(header.names)[:60]!r} is a header. "
+            f"{source.at(header.row + 1)}: cannot tell whether {line!r} is a header. "
             "Name the titles' column with --text-column, add a header row, or use --format lines for plain titles."
         )
     return header

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from nersys.errors import NersysError
-from nersys.formats.annotations import read_spans, without_labels
+from nersys.formats.entities import read_spans, without_labels
 from nersys.formats.source import Row, Source, check_title
 
 _TITLE_NAME = re.compile(r"text|((product|item|goods|sku)[ _-]?)?title|(商品|产品|宝贝)?标题|文本", re.IGNORECASE)

@@ -10,7 +10,7 @@ from typing import IO, Any
 import orjson
 
 from nersys.errors import NersysError
-from nersys.formats.annotations import LABEL_KEYS
+from nersys.formats.entities import LABEL_KEYS
 from nersys.formats.fields import title_field, to_rows
 from nersys.formats.source import Row, Source
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from nersys.errors import NersysError
-from nersys.formats.annotations import native
+from nersys.formats.entities import native
 from nersys.formats.fields import title_field, to_rows
 from nersys.formats.source import Row, Source
 

@@ -36,7 +36,7 @@ def tags_to_spans(tags: Sequence[str]) -> tuple[list[Span], int]:
 
 def spans_to_tags(length: int, spans: Iterable[Span], scheme: str) -> list[str]:
     """One tag a character. The spans must not overlap."""
-    first, inner, last, single = SCHEMES[scheme]
+    first, inner, last, single = tuple(SCHEMES[scheme])
     tags = ["O"] * length
     for start, end, label in spans:
         prefixes = single if end - start == 1 else first + inner * (end - start - 2) + last

@@ -15,20 +15,20 @@ from typing import IO, cast
 from pyarrow import fs as pafs
 
 from nersys.errors import NersysError
-from nersys.formats import annotations, columns, delimited, jsonl, parquet
+from nersys.formats import columns, delimited, entities, jsonl, parquet
 from nersys.formats.source import Row
 from nersys.formats.tags import SCHEMES
 from nersys.storage import Folder, resolve
 
 WRITERS: dict[str, Callable[[Iterable[Row], IO[bytes]], None]] = {
-    "jsonl": partial(jsonl.write_lines, shape=annotations.native),
+    "jsonl": partial(jsonl.write_lines, shape=entities.native),
     "csv": partial(delimited.write_delimited, delimiter=","),
     "tsv": partial(delimited.write_delimited, delimiter="\t"),
     "parquet": parquet.write_parquet,
     **{scheme: partial(columns.write_tagged, scheme=scheme) for scheme in SCHEMES},
-    "doccano": partial(jsonl.write_lines, shape=annotations.doccano),
-    "cluener": partial(jsonl.write_lines, shape=annotations.cluener),
-    "label-studio": partial(jsonl.write_array, shape=annotations.label_studio),
+    "doccano": partial(jsonl.write_lines, shape=entities.doccano),
+    "cluener": partial(jsonl.write_lines, shape=entities.cluener),
+    "label-studio": partial(jsonl.write_array, shape=entities.label_studio),
 }
 _SUFFIXES = {"txt": "bio", "conll": "bio"}
 

@@ -22,7 +22,7 @@ def soft_labels(teachers: Sequence[SpanModel], texts: Sequence[str], config: Dis
     found = []
     for i, teacher in enumerate(teachers):
         rows = np.flatnonzero((i - np.arange(len(texts))) % len(teachers) < per_title)
-        spans = teacher.find([texts[row] for row in rows], config.min_prob)
+        spans = teacher.find([texts[row] for row in rows.tolist()], config.min_prob)
         found.append(spans.moved(rows[spans.row]))
     mean = SpanTable.mean(found, per_title)
     return mean[mean.prob >= config.min_prob]

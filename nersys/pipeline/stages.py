@@ -56,10 +56,14 @@ class RunFolder:
         check_run_folder(folder)
         folder.write_json(_MARKER, {"format": FORMAT})
 
+    def is_done(self, name: str, inputs: Any) -> bool:
+        folder = self.folder / name
+        return folder.has(MANIFEST) and folder.read_json(MANIFEST)["key"] == digest(inputs)
+
     def stage(self, name: str, inputs: Any, build: Callable[[Folder], dict[str, Any]]) -> Stage:
         """Run `build` unless the stage has finished with these inputs. It keeps the files of an interrupted attempt."""
         folder, key = self.folder / name, digest(inputs)
-        if folder.has(MANIFEST) and folder.read_json(MANIFEST)["key"] == key:
+        if self.is_done(name, inputs):
             self.display.say(f"{name}: up to date")
         else:
             if not folder.has(_STARTED) or folder.read_json(_STARTED) != key:

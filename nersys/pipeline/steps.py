@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -79,11 +80,18 @@ class Steps:
         encoder, local = self.config.encoder, Path(self.config.encoder.name)
         files = [(f.name, f.stat().st_size, f.stat().st_mtime) for f in sorted(local.glob("*")) if f.is_file()]
 
-        def build(out: Folder) -> dict[str, Any]:
-            with self._progress(out):
-                return copy_checkpoint(encoder.name, encoder.layers, self.config.data.window, out / "encoder")
+        name, inputs = "pretrain/base", [encoder, files, self.config.data.window]
+        if self.run.is_done(name, inputs):
+            return self.run.stage(name, inputs, lambda _: {})
+        with tempfile.TemporaryDirectory(prefix="nersys-") as copy:  # so that a wrong name replaces nothing
+            self.say(f"Loading {encoder.name}")
+            facts = copy_checkpoint(encoder.name, encoder.layers, self.config.data.window, Folder.at(copy))
 
-        return self.run.stage("pretrain/base", [encoder, files, self.config.data.window], build)
+            def build(out: Folder) -> dict[str, Any]:
+                (out / "encoder").upload(copy)
+                return facts
+
+            return self.run.stage(name, inputs, build)
 
     def _shards(self, name: str, raw: RawTitles) -> Stage:
         shard_titles, tokenizer = self.config.data.shard_titles, _pretrained(self.base).tokenizer()

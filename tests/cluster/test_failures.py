@@ -15,7 +15,7 @@ from tests.helpers import ENCODER, PLAIN, recipe, span_task
 ONE = Slot(1, 0, 1, 1, "fp32")
 
 
-def train(pretrained, folder, worker=None, most=None, die_at=None):
+def train(pretrained, folder, worker=None, most=None, at_step_15=None):
     """28 steps, with a checkpoint every 10. More than `most` windows at once do not fit in memory."""
     task = span_task(pretrained, recipe(PLAIN, ENCODER, {"epochs": 7, "evaluations": 1}))
 
@@ -27,8 +27,8 @@ def train(pretrained, folder, worker=None, most=None, die_at=None):
     trainer = task.trainer(torch.float32, Checkpoints(folder, minutes=0))
     first = trainer.state.step
     for _ in trainer.run():
-        if trainer.state.step == die_at and not first:
-            os.kill(os.getpid(), signal.SIGKILL)
+        if trainer.state.step == 15 and at_step_15 and not first:
+            at_step_15()
     return first, trainer.micro_batch, task.model.head.project.weight.detach()
 
 
@@ -39,7 +39,7 @@ def unbroken(pretrained, tmp_path_factory):
 
 def test_a_killed_worker_goes_on_from_its_checkpoint(ray_cluster, pretrained, tmp_path, unbroken):
     folder = Folder.at(tmp_path)
-    first, _, weights = run_jobs([partial(train, pretrained, folder, die_at=15)], ONE, folder)[0]
+    first, _, weights = run_jobs([partial(train, pretrained, folder, at_step_15=lambda: os.kill(os.getpid(), signal.SIGKILL))], ONE, folder)[0]
     assert first == 10
     assert torch.equal(weights, unbroken)
 
@@ -55,10 +55,13 @@ def test_out_of_memory_shrinks_the_micro_batch_and_not_the_batch(ray_cluster, pr
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_checkpoint_usable(ray_cluster, pretrained, tmp_path, unbroken):
     folder, part = Folder.at(tmp_path), tmp_path / "step-000000020/engine.safetensors.part"
-    part.parent.mkdir()
-    part.symlink_to("/dev/full")
+
+    def fill_the_disk():
+        part.parent.mkdir()
+        part.symlink_to("/dev/full")
+
     with pytest.raises(OSError, match="No space left"):
-        run_jobs([partial(train, pretrained, folder)], ONE, folder)
+        run_jobs([partial(train, pretrained, folder, at_step_15=fill_the_disk)], ONE, folder)
     first, _, weights = train(pretrained, folder)
     assert first == 10
     assert torch.equal(weights, unbroken)

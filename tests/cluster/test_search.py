@@ -78,7 +78,8 @@ def test_the_default_stays_unless_the_bootstrap_is_sure(tmp_path, better_titles,
 
 
 def test_a_conditional_key_is_drawn_only_where_it_applies(tmp_path):
-    space = "train.attack.type: {choices: [fgm, pgd]}\ntrain.attack.steps: {low: 2, high: 4, when: {train.attack.type: pgd}}"
+    space = "train.attack.type: {choices: [fgm, pgd]}\n"
+    space += "train.attack.steps: {low: 2, high: 4, when: {train.attack.type: pgd}}"
     points = [study_of(tmp_path, space).ask(number) for number in range(1, 12)]
     assert {(point["train.attack.type"], "train.attack.steps" in point) for point in points} == {
         ("fgm", False),

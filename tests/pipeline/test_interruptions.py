@@ -30,7 +30,7 @@ def test_a_driver_killed_in_each_stage_finishes_repeats_nothing_and_leaves_nothi
             # Ctrl-C reaches the whole group, as in a terminal; SIGKILL reaches the driver alone.
             (os.killpg if how == signal.SIGINT else os.kill)(driver.pid, how)
             assert driver.wait(60) == (130 if how == signal.SIGINT else -how)
-            wait_for(lambda: not running(processes), 60)  # noqa: B023
+            wait_for(lambda: not running(processes), 30)  # noqa: B023
         assert not (out / stage / "manifest.json").exists()
         assert "Traceback" not in log.read_text()
         for path in [
