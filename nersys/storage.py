@@ -81,8 +81,13 @@ class Folder:
         """Replace a file whole or not at all. Object stores do that by themselves; a local disk needs a move."""
         path = self.file(name)
         Folder(self.fs, posixpath.dirname(path)).create()
-        with self.fs.open_output_stream(f"{path}.part" if self.is_local else path, compression=None) as file:
-            file.write(content)
+        try:
+            with self.fs.open_output_stream(f"{path}.part" if self.is_local else path, compression=None) as file:
+                file.write(content)
+        except OSError as error:
+            if self.is_local:
+                self.delete(f"{name}.part")
+            raise OSError(f"Cannot write {self}/{name}: {error}") from None
         if self.is_local:
             self.fs.move(f"{path}.part", path)
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -48,11 +49,18 @@ def listeners(process):
     return found
 
 
+def _as_in_a_terminal():
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell makes its background jobs ignore it
+
+
 @contextmanager
 def started(command, log):
-    """A process in a session of its own, as a terminal would start it. Whatever is left of it ends with the block."""
+    """Start a process. Whatever is left of it ends with the block."""
     with open(log, "wb") as output:
-        process = psutil.Popen([*map(str, command)], stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
+        process = psutil.Popen(
+            [*map(str, command)], stdout=output, stderr=subprocess.STDOUT, preexec_fn=_as_in_a_terminal
+        )
     try:
         yield process
     finally:

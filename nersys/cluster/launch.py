@@ -89,7 +89,9 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
             train,
             torch_config=_TorchConfig(backend="nccl" if slot.gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=slot.workers, use_gpu=bool(slot.gpus), resources_per_worker=slot.bundle
+                num_workers=(1, slot.workers) if slot.elastic else slot.workers,
+                use_gpu=bool(slot.gpus),
+                resources_per_worker=slot.bundle,
             ),
             run_config=ray.train.RunConfig(
                 name=name,

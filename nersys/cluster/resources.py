@@ -31,6 +31,7 @@ class Slot(NamedTuple):
     parallel: int
     precision: Precision
     accelerator: str | None = None
+    elastic: bool = False  # whether the job may go on with fewer workers when a node is lost
 
     @property
     def bundle(self) -> dict[str, float]:
@@ -114,7 +115,8 @@ class Resources:
 
     def pretraining(self) -> Slot:
         gpus = sum(self._gpus(self.live)) or max(self._gpus(self.possible), default=0)  # or else one node's
-        return self.share(1, 0, self.config.pretrain_workers or gpus or len(self.node_cpus))
+        slot = self.share(1, 0, self.config.pretrain_workers or gpus or len(self.node_cpus))
+        return slot._replace(elastic=slot.workers > 1 and len(self.live) > 1)
 
 
 def on_node(node: dict[str, Any], function: Callable[..., Any], *args: Any, gpus: int = 0) -> Any:

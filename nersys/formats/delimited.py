@@ -26,13 +26,14 @@ class _Header(NamedTuple):
     delimiter: str
     row: int
     names: list[str]
+    spaced: bool  # typed with a space after each delimiter
 
 
 def _find_header(source: Source) -> _Header:
     """The widest of the first rows that names a title column or, if none does, the first row of the table proper."""
     wanted = source.options.text_column
     rows = [
-        _Header(delimiter, index, [cell.strip() for cell in cells])
+        _Header(delimiter, index, [cell.strip() for cell in cells], {cell[:1] for cell in cells[1:]} == {" "})
         for delimiter in ("\t,;|" if source.suffix == ".tsv" else ",;\t|")
         for index, cells in enumerate(itertools.islice(csv.reader(source.sample, delimiter=delimiter), _HEADER_ROWS))
     ]
@@ -58,8 +59,9 @@ def _find_header(source: Source) -> _Header:
     return header
 
 
-def _cells(source: Source, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader((f"{line}\n" for _, line in source.lines()), delimiter=delimiter, strict=True)
+def _cells(source: Source, header: _Header) -> Iterator[tuple[str, list[str]]]:
+    lines = (f"{line}\n" for _, line in source.lines())
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -73,7 +75,7 @@ def _cells(source: Source, delimiter: str) -> Iterator[tuple[str, list[str]]]:
 
 def _records(source: Source, header: _Header) -> Iterator[tuple[str, dict[str, Any]]]:
     names = header.names
-    for place, cells in itertools.islice(_cells(source, header.delimiter), header.row + 1, None):
+    for place, cells in itertools.islice(_cells(source, header), header.row + 1, None):
         if not "".join(cells).strip():
             source.notes["empty rows were skipped"] += 1
             continue

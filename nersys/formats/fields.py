@@ -13,13 +13,13 @@ from nersys.formats.entities import read_spans, without_labels
 from nersys.formats.source import Row, Source, check_title
 
 _TITLE_NAME = re.compile(r"text|((product|item|goods|sku)[ _-]?)?title|(商品|产品|宝贝)?标题|文本", re.IGNORECASE)
-_WEAKER_NAME = re.compile(r"((product|item|goods|sku)[ _-]?)?name|(商品|产品|宝贝)名称?|名称|品名", re.IGNORECASE)
+_PRODUCT_NAME = re.compile(r"(product|item|goods|sku)[ _-]?name|(商品|产品|宝贝)名称?|品名", re.IGNORECASE)
 _CHINESE = re.compile("[\u3400-\u9fff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def names_a_title(name: str) -> bool:
-    return bool(_TITLE_NAME.fullmatch(name) or _WEAKER_NAME.fullmatch(name))
+    return bool(_TITLE_NAME.fullmatch(name) or _PRODUCT_NAME.fullmatch(name) or name.lower() in ("name", "名称"))
 
 
 def title_field(source: Source, names: Collection[str], sample: list[Mapping[str, Any]], place: str) -> str:
@@ -34,11 +34,14 @@ def title_field(source: Source, names: Collection[str], sample: list[Mapping[str
     texts = [name for name in names if any(isinstance(row.get(name), str) for row in sample)]
     choices = (
         [name for name in names if _TITLE_NAME.fullmatch(name)]
+        or [name for name in names if _PRODUCT_NAME.fullmatch(name)]
         or [name for name in texts if any(_CHINESE.search(str(row.get(name))) for row in sample)]
         or texts
         or [name for name in names if names_a_title(name)]
     )
-    if len(choices) != 1:
+    if not choices:
+        raise NersysError(f'{place}: the record has no "text", and no other field that could be the title.')
+    if len(choices) > 1:
         raise NersysError(f"{place}: cannot tell which of {listed} holds the titles. Name it with --text-column.")
     return choices[0]
 

@@ -39,7 +39,9 @@ def unbroken(pretrained, tmp_path_factory):
 
 def test_a_killed_worker_goes_on_from_its_checkpoint(ray_cluster, pretrained, tmp_path, unbroken):
     folder = Folder.at(tmp_path)
-    first, _, weights = run_jobs([partial(train, pretrained, folder, at_step_15=lambda: os.kill(os.getpid(), signal.SIGKILL))], ONE, folder)[0]
+    first, _, weights = run_jobs(
+        [partial(train, pretrained, folder, at_step_15=lambda: os.kill(os.getpid(), signal.SIGKILL))], ONE, folder
+    )[0]
     assert first == 10
     assert torch.equal(weights, unbroken)
 

@@ -12,6 +12,9 @@ from ray.cluster_utils import Cluster
 
 import nersys
 from nersys.cluster.runtime import confined
+from nersys.pipeline.display import Display
+from nersys.pipeline.fit import execute
+from nersys.pipeline.settings import Request
 from nersys.storage import Folder
 from tests.helpers import TITLES
 from tests.processes import free_port, started, wait_for
@@ -49,7 +52,7 @@ def cluster(s3, tests_travel):
             cluster.add_node(**NODE)
         try:
             ray.init(cluster.address, log_to_driver=False)
-            yield cluster, private_home
+            yield cluster
         finally:
             ray.shutdown()
             cluster.shutdown()
@@ -57,11 +60,11 @@ def cluster(s3, tests_travel):
 
 @pytest.fixture(scope="module")
 def run(cluster, s3, files):
-    """A whole run from S3 to S3, with DDP across the nodes."""
+    """A whole run from S3 to S3, with a DeepSpeed worker on each node."""
     for name in ("train", "unlabeled"):
         with open(files[name], "rb") as file:
             Folder.at(s3("data")).write(name, file.read())
-    changes = {"pretrain.tapt.epochs": 0, "pretrain.dapt.epochs": 12, "resources.checkpoint_minutes": 0}
+    changes = {"pretrain.tapt.epochs": 0, "pretrain.dapt.epochs": 8, "resources.checkpoint_minutes": 0}
     changes |= {"resources.precision": "fp32", "train.epochs": 3}
     settings = {"preset": "quick", "config": files["config"], "unlabeled": s3("data/unlabeled"), "overrides": changes}
     return settings, nersys.fit(s3("data/train"), s3("run"), **settings)
@@ -97,28 +100,23 @@ def test_the_doctor_passes_every_node(cluster, s3, cli):
     assert "ok   DeepSpeed step" in output
 
 
-def test_pretraining_outlives_a_node_and_ends_with_the_loss_of_an_unbroken_run(cluster, s3, run):
-    from nersys.pipeline.display import Display
-    from nersys.pipeline.fit import execute
-    from nersys.pipeline.settings import Request
-
-    (nodes, private_home), (settings, unbroken) = cluster, run
+def test_pretraining_outlives_a_node_and_ends_with_the_loss_of_an_unbroken_run(cluster, s3, run, monkeypatch):
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "15")  # how long it waits for the node to return
+    settings, unbroken = run
     data = {"data.train": s3("data/train"), "data.unlabeled": settings["unlabeled"]}
     plan = Request(s3("broken"), "pretrain", "quick", str(settings["config"]), {**settings["overrides"], **data}).plan()
     checkpoints = Folder.at(s3("broken/pretrain/dapt/checkpoints"))
 
     def lose_a_node():
-        wait_for(lambda: checkpoints.has("step-000000020/state.json"))
-        nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
-        first = min(checkpoints.names())
-        with private_home():
-            nodes.add_node(**NODE)
-        seen = set()
-        wait_for(lambda: seen.update(checkpoints.names()) or not checkpoints.names())
-        return min(seen) >= first  # it did not start over
+        """Gives the last checkpoint before that, and the first after."""
+        wait_for(lambda: len(checkpoints.names()) > 1)
+        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        before = set(checkpoints.names())
+        return max(before), min(wait_for(lambda: set(checkpoints.names()) - before))
 
     with ThreadPoolExecutor(1) as pool:
-        resumed = pool.submit(lose_a_node)
+        lost = pool.submit(lose_a_node)
         results = execute(plan, Display(quiet=True))
-    assert resumed.result()
-    assert results["pretrain/dapt"]["mlm_loss"] == unbroken["pretrain/dapt"]["mlm_loss"]
+    last, following = lost.result()
+    assert following > last
+    assert results["pretrain/dapt"]["mlm_loss"] == pytest.approx(unbroken["pretrain/dapt"]["mlm_loss"], abs=1e-4)

@@ -87,6 +87,10 @@ def test_an_ambiguous_table_names_the_cause(read, content, options, message):
         read(content, "c.csv", **options)
 
 
+def test_a_table_typed_with_spaces_after_its_commas(read):
+    assert read('品牌, 商品名称\n华为, "手机, 黑色"\n', "c.csv") == [("手机, 黑色", {"品牌": "华为"})]
+
+
 def test_input_fields_named_like_ours_are_kept(read):
     record = {"title": "华为", "text": "note", "entities": 3}
     assert read(json.dumps(record), "t.jsonl", text_column="title") == [
