@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +21,12 @@ from nersys.training.device import pick_dtype
 ENCODER = "google-bert/bert-base-chinese"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = pick_dtype("auto", DEVICE)
+# Linux counts a child's peak memory from the fork on, so a small process has to do the forking.
+_MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def parser(doc: str | None) -> argparse.ArgumentParser:
@@ -53,6 +61,14 @@ def seconds(work: Callable[[], object]) -> float:
     started = now()
     work()
     return now() - started
+
+
+def whole_process(*arguments: object) -> tuple[float, float, list[str]]:
+    """Run Python with `arguments`. Gives its seconds, its peak megabytes and the lines that it printed."""
+    started = now()
+    command = [sys.executable, "-c", _MEASURED, sys.executable, *map(str, arguments)]
+    *lines, peak = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    return now() - started, int(peak) / 1000, lines
 
 
 def utilisation(flops_a_second: float) -> str:

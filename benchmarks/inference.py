@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import statistics
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,9 +13,11 @@ import torch
 
 import nersys
 from benchmarks import bert_peer
-from benchmarks.common import DEVICE, parser, report, seconds, titles
+from benchmarks.common import DEVICE, parser, report, seconds, titles, whole_process
 from nersys.cores import usable_cores
+from nersys.deploy.bundle import read_description
 from nersys.deploy.predictor import onnxruntime  # imported there with its telemetry off
+from nersys.storage import Folder
 
 PROCESS_TITLES = 10_000
 PIPELINE = """
@@ -29,16 +29,10 @@ for line in open(sys.argv[2], encoding="utf-8"):
     json.dumps(tag(line.rstrip("\\n")), default=float)
 print(time.perf_counter() - started)
 """
-# Linux counts a child's peak memory from the fork on, so a small process has to do the forking.
-MEASURED = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def peer_session(peer: bert_peer.Peer) -> Callable[[np.ndarray], np.ndarray]:
-    """The peer with ONNX Runtime's BERT fusions, in int8 on a CPU and in fp16 on a GPU."""
+    """The peer in ONNX Runtime: int8 on a CPU, and fp16 with the BERT fusions on a GPU."""
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -55,17 +49,18 @@ def peer_session(peer: bert_peer.Peer) -> Callable[[np.ndarray], np.ndarray]:
             dynamic_axes=axes,
             dynamo=False,
         )
-        fused = optimize_model(str(plain), "bert", 12, 768, opt_level=0)
         if on_gpu:
+            fused = optimize_model(str(plain), "bert", 12, 768, opt_level=0)
+            fused.model.opset_import.add(domain="com.microsoft", version=1)
             fused.convert_float_to_float16(keep_io_types=True)
             fused.save_model_to_file(str(path))
         else:
-            quantize_dynamic(fused.model, path, per_channel=True, extra_options={"DefaultTensorType": 1})
+            quantize_dynamic(plain, path)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
-    session = onnxruntime.InferenceSession(
-        path, options, ["CUDAExecutionProvider" if on_gpu else "CPUExecutionProvider"]
-    )
+    # On a CPU, the BERT optimizer's fusions and SkipLayerNormalization make this model slower.
+    provider, slower = ("CUDAExecutionProvider", []) if on_gpu else ("CPUExecutionProvider", ["SkipLayerNormFusion"])
+    session = onnxruntime.InferenceSession(path, options, [provider], disabled_optimizers=slower)
     return lambda ids: session.run(None, {"ids": ids})[0]
 
 
@@ -76,16 +71,6 @@ def rate(predict: Callable[[Sequence[str]], object], texts: Sequence[str]) -> fl
 
 def median_ms(predict: Callable[[Sequence[str]], object], texts: Sequence[str]) -> float:
     return 1000 * statistics.median(seconds(partial(predict, [text])) for text in texts)
-
-
-def whole_process(*command: object) -> tuple[float, float, list[str]]:
-    """Seconds, peak megabytes and the lines printed."""
-    lines: list[str] = []
-    measured = [sys.executable, "-c", MEASURED, sys.executable, *map(str, command)]
-    took = seconds(
-        lambda: lines.extend(subprocess.run(measured, capture_output=True, text=True, check=True).stdout.splitlines())
-    )
-    return took, int(lines[-1]) / 1000, lines[:-1]
 
 
 def main() -> None:
@@ -106,10 +91,9 @@ def main() -> None:
     their_time, their_memory, printed = whole_process("-c", PIPELINE, peer.folder, few, usable_cores())
     pipeline = args.pipeline_titles / float(printed[-1])
     their_time += (PROCESS_TITLES - args.pipeline_titles) / pipeline
-    sizes = [
-        next(folder.glob(pattern)).stat().st_size / 1e6
-        for folder, pattern in ((model, "int8*"), (peer.folder, "[if][np][t1]*.onnx"))
-    ]
+    peer_graph = peer.folder / ("fp16.onnx" if DEVICE.type == "cuda" else "int8.onnx")
+    our_graph = model / read_description(Folder.at(model))["graphs"][DEVICE.type]
+    sizes = [graph.stat().st_size / 1e6 for graph in (our_graph, peer_graph)]
 
     def row(name: str, first: float, second: float, lower_is_better: bool = True) -> list[str]:
         return [

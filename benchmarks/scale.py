@@ -30,6 +30,8 @@ SETTINGS = {
     "pretrain.tapt.epochs": 0,
     "tune.trials": 0,
     "folds": 2,
+    "train.min_steps": 0,
+    "student.min_steps": 0,
     "train": {"epochs": 1, "lr": 1e-2, "encoder_lr": 1e-2, "body.lstm_layers": 0, "head.size": 8, "evaluations": 1},
     "student": {"epochs": 0.001, "evaluations": 1},
     "resources.pretrain_workers": 2,

@@ -33,6 +33,8 @@ TINY_RUN = {
     "train.attack.epsilon": 0.05,
     "train.awp.gate": "relative",
     "tune.trials": 2,
+    "train.min_steps": 0,
+    "student.min_steps": 0,
     "folds": 2,
     "student": {**COMPACT, "epochs": 6, "lr": 1e-2, "batch_size": 16, "evaluations": 2},
 }

@@ -39,12 +39,12 @@ def tag(args: Namespace) -> None:
 
 
 def serve(args: Namespace) -> None:
-    from nersys.cluster.serving import serving
+    from nersys.cluster.serving import FAST_PATH, serving
 
     model = _model(args.model)
     if not has_cluster():
         require_free_port(args.host, args.port, "--port or --host")
-    with connect():
+    with connect(FAST_PATH):
         resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator))
         with (
             serving(model, args.host, args.port, args.replicas, args.max_queue, resources),

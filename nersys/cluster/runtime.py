@@ -36,7 +36,6 @@ _PRIVATE = {
 }
 _DRIVER = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints its banner even when told to be silent
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the run, and not just the search
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
@@ -128,9 +127,10 @@ def _joined() -> Iterator[None]:
 
 
 @contextmanager
-def connect() -> Iterator[None]:
-    """Use the Ray that this process already has, or the one at RAY_ADDRESS, or else start an embedded one."""
-    with _environment(_DRIVER):
+def connect(environment: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Use the Ray that this process already has, or the one at RAY_ADDRESS, or else start one with `environment`."""
+    for_dashboard = {"RAY_TRAIN_ENABLE_STATE_TRACKING": str(int(has_cluster()))}
+    with _environment({**_DRIVER, **for_dashboard, **(environment or {})}):
         if ray.is_initialized():
             _quieten()
             yield

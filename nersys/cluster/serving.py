@@ -23,6 +23,13 @@ from nersys.storage import Folder
 _APPLICATION = "nersys"
 _REQUESTS_A_BATCH = 32
 _INLINE_CHARACTERS = 2000  # less than this is done before a thread could have started on it
+# Serve reads these where its processes start. They spare each request several hops between threads.
+FAST_PATH = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
+    "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1",
+}
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 

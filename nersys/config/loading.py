@@ -72,11 +72,14 @@ def lookup(tree: Any, key: str) -> Any:
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     parent, _, name = key.rpartition(".")
+    node: Any = None
     try:
-        node: Any = lookup(tree, parent) if parent else tree
+        node = lookup(tree, parent) if parent else tree
         if key.endswith("body.type") and node[name] != value:
             node.clear()  # another kind of body has other settings
         node[int(name) if isinstance(node, list) else name] = value
+    except IndexError:
+        raise NersysError(f"{key} is beyond the end of {parent}, which is {node}. Set the whole list first.") from None
     except (LookupError, TypeError, ValueError):
         raise NersysError(_unknown(key, tree)) from None
 
@@ -119,15 +122,16 @@ def cuts(config: Config) -> list[str]:
     recipe, full = config.train, Config()
     dapt, tapt = config.pretrain.dapt.epochs, config.pretrain.tapt.epochs
     found = {
-        f"encoder cut to {config.encoder.layers} layers": config.encoder.layers,
-        f"DAPT for {dapt:g} epochs": dapt < full.pretrain.dapt.epochs,
-        f"TAPT for {tapt:g} epochs": tapt < full.pretrain.tapt.epochs,
+        f"a {config.encoder.layers}-layer encoder": config.encoder.layers,
+        f"DAPT epochs: {dapt:g}": dapt < full.pretrain.dapt.epochs,
+        f"TAPT epochs: {tapt:g}": tapt < full.pretrain.tapt.epochs,
         f"{config.tune.trials} trials": config.tune.trials < full.tune.trials,
-        f"search on {config.tune.titles} titles": config.tune.titles,
+        f"search on at most {config.tune.titles} titles": config.tune.titles and config.tune.trials > 1,
         f"{config.folds} folds": config.folds < full.folds,
-        f"teachers train for {recipe.epochs:g} epochs": recipe.epochs < full.train.epochs,
+        f"teacher epochs: {recipe.epochs:g}": recipe.epochs < full.train.epochs,
         "compact teachers": recipe.body.type == "compact",
         "two-step head": recipe.head.type == "two_step",
+        "no Poly loss": not recipe.poly,
         "no R-Drop": not recipe.rdrop.weight,
         "no FGM": recipe.attack.type == "none",
         "no AWP": recipe.awp.gate == "never",

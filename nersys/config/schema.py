@@ -51,10 +51,12 @@ class EncoderConfig(Node):
 class Optimization(Node):
     epochs: NonNegativeFloat = 10
     """Passes over the data; fractions work."""
+    min_steps: NonNegativeInt = 0
+    """Fewest optimizer steps, for data so small that `epochs` would give too few to learn."""
     batch_size: PositiveInt = 16
     """Titles in one optimizer step, over all workers."""
     micro_batch: PositiveInt | None = None
-    """Most windows in one forward pass; gradients accumulate. Default: a worker's share of the batch."""
+    """Most windows in one forward pass. Default: a worker's share of the batch, and at most 32 on a CPU."""
     encoder_lr: PositiveFloat = 3e-5
     """Peak learning rate of the pretrained encoder."""
     weight_decay: NonNegativeFloat = 0.001

@@ -75,7 +75,12 @@ def _blocks(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[list[t
 
 def read_characters(source: Source) -> Iterator[Row]:
     for block in _blocks(source, source.lines()):
-        yield Row(check_title("".join(line for _, line in block), source.at(block[0][0])))
+        if longer := next((number for number, line in block if len(line) > 1), None):
+            raise NersysError(
+                f"{source.at(longer)}: the file began with one character a line, but this line has more. "
+                "If each line is a title, use --format lines."
+            )
+        yield Row("".join(line for _, line in block))
 
 
 def _join(tokens: list[str]) -> tuple[str, list[int]]:

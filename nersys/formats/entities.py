@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from nersys.data.spans import Span
@@ -18,12 +21,19 @@ def _offset(value: Any) -> int:
     return int(value)
 
 
+@lru_cache(maxsize=1)
+def _wide(text: str) -> list[int]:
+    """The offsets of the characters that take two UTF-16 units."""
+    return [match.start() for match in re.finditer("[\U00010000-\U0010ffff]", text)]
+
+
 def _from_utf16(text: str, offset: int) -> int:
-    return len(text.encode("utf-16-le")[: 2 * offset].decode("utf-16-le", "ignore"))
+    wide = _wide(text)
+    return offset - bisect_left(range(len(wide)), offset, key=lambda i: wide[i] + i)
 
 
 def _to_utf16(text: str, offset: int) -> int:
-    return len(text[:offset].encode("utf-16-le")) // 2
+    return offset + bisect_left(_wide(text), offset)
 
 
 def _span(text: str, start: Any, end: Any, label: Any, quote: str | None = None, utf16: bool = False) -> Span:

@@ -14,7 +14,7 @@ import numpy as np
 
 from nersys.cluster.corpus import Corpus, build_corpus
 from nersys.cluster.events import Event, listening, open_mailbox
-from nersys.cluster.finetuning import RESULT, FoldJob, Setup, StudentJob
+from nersys.cluster.finetuning import RESULT, Setup, StudentJob
 from nersys.cluster.labelling import label_corpus
 from nersys.cluster.launch import Worker, run_jobs
 from nersys.cluster.pretraining import PretrainJob
@@ -24,17 +24,17 @@ from nersys.cluster.study import Study
 from nersys.config.loading import override
 from nersys.config.schema import Config, Recipe
 from nersys.config.space import Space
-from nersys.data.decoding import Decoder, learn_decoder
-from nersys.data.scoring import Interval, bootstrap, title_counts
-from nersys.data.spans import Record, SpanTable
-from nersys.data.splits import assign_folds, shuffled_ranks
-from nersys.data.tables import from_table, to_table
+from nersys.data.decoding import Decoder
+from nersys.data.splits import shuffled_ranks
+from nersys.data.tables import from_table
 from nersys.deploy.export import export
 from nersys.ner.model import SpanModel
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.pipeline.display import tracking
+from nersys.pipeline.folds import OUT_OF_FOLD, combine_folds, fold_jobs
 from nersys.pipeline.inputs import Inputs, RawTitles
 from nersys.pipeline.stages import RunFolder, Stage, digest
+from nersys.report.summary import fold_line, search_line
 from nersys.storage import Folder
 
 _EXPORT_TITLES = 2000
@@ -149,81 +149,38 @@ class Steps:
             return config.train
 
         def build(out: Folder) -> dict[str, Any]:
-            short = override(config, {"train.epochs": config.tune.epochs or config.train.epochs})
             chosen = shuffled_ranks(setup.train, config.seed) < (config.tune.titles or len(setup.train))
+            length = {"epochs": config.tune.epochs or config.train.epochs}
+            short = override(config, {"train": {**length, "min_steps": int(config.train.min_steps * chosen.mean())}})
             study = Study(space, out, config.seed)
             with self._progress(out, config.tune.trials):
                 subset = replace(setup, config=short, train=[setup.train[i] for i in np.flatnonzero(chosen)])
                 search(study, subset, self._slot(config.tune.trials))
             return study.verdict()
 
-        inputs = [
-            self.pretrain.key,
-            self.common,
-            config.train,
-            config.tune.model_dump(exclude={"space"}),
-            space.dimensions,
-        ]
-        result = self.run.stage("tune", inputs, build).result
-        winner = (
-            f"trial {result['winner']} wins with {result['params']}" if result["winner"] else "the default recipe stays"
-        )
-        gain = (
-            result["gain"]
-            and "; best other trial against the default: {value:+.4f} F1, 95% interval {low:+.4f} to {high:+.4f}"
-        )
-        self.say(f"tune: {winner}{gain.format(**result['gain']) if gain else ''}")
+        settings = config.tune.model_dump(exclude={"space"})
+        result = self.run.stage(
+            "tune", [self.pretrain.key, self.common, config.train, settings, space.dimensions], build
+        ).result
+        self.say(f"tune: {search_line(result)}")
         return override(config, result["params"]).train
-
-    def _f1(self, records: list[Record], entities: SpanTable) -> Interval:
-        predicted = entities.to_spans(len(records), self.inputs.schema.labels)
-        return bootstrap(title_counts([record.spans for record in records], predicted))
-
-    def _read_spans(self, folder: Folder, name: str) -> SpanTable:
-        return from_table(folder.read_table(f"{name}.parquet"), self.inputs.schema.labels)[1]
-
-    def _train_folds(self, out: Folder) -> dict[str, Any]:
-        config, setup, labels = self.config, self._setup, self.inputs.schema.labels
-        fold_of = assign_folds(setup.train, config.folds, config.seed)
-        jobs = [
-            FoldJob(f"fold-{i}", setup, self.tune, (fold_of == i).tolist(), config.seed + i, out / f"fold-{i}")
-            for i in range(config.folds)
-        ]
-        with self._progress(out, len(jobs)):
-            pending = [job for job in jobs if not job.out.has(RESULT)]
-            for name in {job.name for job in jobs} - {job.name for job in pending}:
-                self.reporter.post(Event(name, 1))
-            if pending:
-                run_jobs(pending, self._slot(len(pending), config.resources.train_workers), out)
-        held = [self._read_spans(job.out, "held_out") for job in jobs]
-        out_of_fold = SpanTable.concat(
-            [t.moved(np.flatnonzero(fold_of == i)[t.row]) for i, t in enumerate(held)]
-        ).sorted()
-        out.write_table("out_of_fold.parquet", to_table([record.text for record in setup.train], out_of_fold, labels))
-        decoder = learn_decoder(out_of_fold, SpanTable.from_records(setup.train, labels), config.threshold)
-        folds = [job.out.read_json(RESULT) for job in jobs]
-        for job, fold, spans in zip(jobs, folds, held, strict=True):
-            records = [setup.train[i] for i in np.flatnonzero(job.held)]
-            fold["held_out_f1"], *fold["held_out_interval"] = self._f1(records, decoder(spans))
-            awp = (
-                "AWP was off"
-                if fold["awp_step"] is None
-                else f"AWP began at step {fold['awp_step']} of {fold['steps']}"
-            )
-            self.say(f"{job.name}: out-of-fold F1 {fold['held_out_f1']:.4f}, dev F1 {fold['f1']:.4f}; {awp}")
-        ensemble = SpanTable.mean([self._read_spans(job.out, "dev") for job in jobs], len(jobs))
-        return {
-            "folds": folds,
-            "decoder": decoder.to_json(),
-            "out_of_fold_f1": self._f1(setup.train, decoder(out_of_fold)).value,
-            "ensemble_f1": self._f1(setup.dev, decoder(ensemble)).value,
-        }
 
     @cached_property
     def train(self) -> Stage:
-        return self.run.stage(
-            "folds", [self.pretrain.key, self.common, self.tune, self.config.folds], self._train_folds
-        )
+        def build(out: Folder) -> dict[str, Any]:
+            jobs = fold_jobs(self._setup, self.tune, out)
+            with self._progress(out, len(jobs)):
+                pending = [job for job in jobs if not job.out.has(RESULT)]
+                for name in {job.name for job in jobs} - {job.name for job in pending}:
+                    self.reporter.post(Event(name, 1))
+                if pending:
+                    run_jobs(pending, self._slot(len(pending), self.config.resources.train_workers), out)
+            return combine_folds(self._setup, jobs, out)
+
+        stage = self.run.stage("folds", [self.pretrain.key, self.common, self.tune, self.config.folds], build)
+        for i, fold in enumerate(stage.result["folds"]):
+            self.say(f"fold-{i}: {fold_line(fold)}")
+        return stage
 
     @cached_property
     def _labels(self) -> Stage:
@@ -246,7 +203,7 @@ class Steps:
         config, folds, labels = self.config, self.train, self._labels
 
         def build(out: Folder) -> dict[str, Any]:
-            out_of_fold = self._read_spans(folds.folder, "out_of_fold")
+            _, out_of_fold = from_table(folds.folder.read_table(OUT_OF_FOLD), self.inputs.schema.labels)
             job = StudentJob(self._setup, Decoder(**folds.result["decoder"]), out_of_fold, _corpus(labels), out)
             with self._progress(out):
                 result: dict[str, Any] = run_jobs([job], self._slot(1, config.resources.train_workers), out)[0]

@@ -8,6 +8,7 @@ train:
   body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
   head: {type: two_step}
   epochs: 3
+  min_steps: 300
   encoder_lr: 1.5e-4
   lr: 2e-3
   evaluations: 4
@@ -24,6 +25,7 @@ distill:
 student:
   body: {type: compact}
   epochs: 8
+  min_steps: 1000
   batch_size: 32
   lr: 4e-3
   weight_decay: 0.05

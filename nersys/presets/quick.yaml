@@ -10,6 +10,7 @@ train:
   body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
   head: {type: two_step}
   epochs: 1.5
+  min_steps: 150
   encoder_lr: 3e-4
   lr: 2e-3
   evaluations: 3
@@ -26,6 +27,7 @@ distill:
 student:
   body: {type: compact}
   epochs: 2
+  min_steps: 400
   batch_size: 32
   lr: 4e-3
   weight_decay: 0.05

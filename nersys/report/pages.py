@@ -14,7 +14,7 @@ from nersys.data.mistakes import KINDS, confusions, mistakes
 from nersys.data.scoring import SpanLists, bootstrap, score, title_counts
 from nersys.data.spans import Record, Span
 from nersys.report import plots
-from nersys.report.summary import check_rows, score_rows, summary_rows
+from nersys.report.summary import check_rows, score_rows, search_line, summary_rows
 
 _WORST_TITLES = 20
 _MOST_ROWS = 80  # in a plot of types
@@ -78,7 +78,7 @@ def _search(tune: dict[str, Any]) -> dict[str, Any]:
     figures = [plots.search_history("Trials", tune["trials"])]
     if tune["importances"]:
         figures.append(plots.bars("Importance of each setting", tune["importances"], "PED-ANOVA share", "{:.2f}"))
-    return {"winner": tune["winner"], "gain": tune["gain"], "rows": rows, "figures": figures}
+    return {"verdict": search_line(tune), "rows": rows, "figures": figures}
 
 
 def _of_type(spans: SpanLists, label: str) -> SpanLists:

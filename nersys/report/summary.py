@@ -51,3 +51,17 @@ def check_rows(found: dict[str, Any]) -> list[list[str]]:
         counts = file["records"], file["entities"], len(file["types"]), longest
         rows.append([file["file"], *(f"{n:,}" for n in (*counts, file["duplicates"], file["conflicting_duplicates"]))])
     return rows
+
+
+def search_line(tune: dict[str, Any]) -> str:
+    line = f"trial {tune['winner']} wins with {tune['params']}" if tune["winner"] else "the default recipe stays"
+    if gain := tune["gain"]:
+        line += f"; the best other trial differs from the default by {gain['value']:+.4f} F1"
+        line += f" (paired 95% interval {gain['low']:+.4f} to {gain['high']:+.4f})"
+    failed = [trial for trial in tune["trials"] if trial["error"]]
+    return line + (f"; {len(failed)} failed, the first with: {failed[0]['error']}" if failed else "")
+
+
+def fold_line(fold: dict[str, Any]) -> str:
+    awp = "AWP was off" if fold["awp_step"] is None else f"AWP began at step {fold['awp_step']} of {fold['steps']}"
+    return f"out-of-fold F1 {fold['held_out_f1']:.4f}, dev F1 {fold['f1']:.4f}; {awp}"

@@ -21,6 +21,7 @@ from nersys.training.engine import Engine, TorchEngine, rank_and_world
 from nersys.training.task import Task
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 10
+_CPU_MICRO_BATCH = 32  # a larger one is no faster there, and takes more memory and more padding
 
 
 @dataclass
@@ -51,10 +52,11 @@ class Trainer:
         self.task, self.engine, self.config, self.seed = task, engine, config, seed
         self.adversary, self.checkpoints = adversary, checkpoints
         self.rank, self.world = rank_and_world()
-        self.micro_batch = config.micro_batch or -(-config.batch_size // self.world)
+        share, on_cpu = -(-config.batch_size // self.world), device_of(task.model).type == "cpu"
+        self.micro_batch = config.micro_batch or (min(share, _CPU_MICRO_BATCH) if on_cpu else share)
         if checkpoints:
             self.micro_batch = checkpoints.micro_batch(self.micro_batch)
-        self.steps = max(math.ceil(config.epochs * task.steps_per_epoch()), config.evaluations)
+        self.steps = max(math.ceil(config.epochs * task.steps_per_epoch()), config.min_steps, config.evaluations)
         saved, self.best = checkpoints.restore(engine) if checkpoints else ({}, {})
         self.state = State(**saved)
 

@@ -36,6 +36,7 @@ def test_overrides_are_dotted_typed_and_reach_into_lists():
         ("train.lr=fast", "train.lr is 'fast'"),
         ("train.lr=-1", "greater than 0"),
         ("train.lr=.nan", "finite"),
+        ("train.poly.2=1", "beyond the end of train.poly"),
         ("folds=true", "folds is True"),
         ("train.attack.type=fgsm", "'fgm'"),
         ("folds", "expected key=value"),

@@ -16,7 +16,9 @@ FOUND = check({"训练<i>.txt": Contents([*DEV, Record(DEV[0].text)], {})})
 def results():
     history = [{"step": step, "loss": 1 / step, "f1": step / 10} for step in (1, 2)]
     model = {"f1": 0.5, "bytes": 10**6, "titles_a_second": 10, "history": history}
-    trials = [{"number": n, "state": "COMPLETE", "f1": 0.5, "params": {"train.lr": 0.1}} for n in range(2)]
+    trials = [
+        {"number": n, "state": "COMPLETE", "f1": 0.5, "params": {"train.lr": 0.1}, "error": None} for n in range(2)
+    ]
     tune = {"trials": trials, "winner": 0, "challenger": 1, "default": {}, "importances": {"train.lr": 1.0}}
     folds = [{**model, "held_out_f1": 0.5, "held_out_interval": [0.4, 0.6]}] * 2
     return {

@@ -43,6 +43,11 @@ def test_the_encoder_and_the_rest_have_their_own_rates(pretrained):
     assert {(key in encoder, rate) for key, rate in rates.items()} == {(True, 3e-5), (False, 1e-3)}
 
 
+def test_small_data_still_gets_enough_steps(pretrained):
+    steps = [span_task(pretrained, recipe(COMPACT, {"min_steps": n})).trainer(torch.float32).steps for n in (0, 99)]
+    assert steps == [40, 99]
+
+
 def test_the_schedule_rises_then_follows_a_cosine():
     assert [lr_factor(step, 110, 10 / 110) for step in (0, 9, 10, 60)] == pytest.approx([0.1, 1, 1, 0.5])
 
