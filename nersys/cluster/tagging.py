@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 
 from nersys.cluster.pool import map_shards
 from nersys.cluster.resources import Resources, check_storage
+from nersys.data.tables import by_title
 from nersys.deploy.bundle import publish
-from nersys.deploy.predictor import Predictor
+from nersys.deploy.predictor import Predictor, scores
 from nersys.deploy.streaming import chunks
 from nersys.errors import NersysError
-from nersys.formats.parquet import write_parquet
+from nersys.formats.parquet import ENTITIES, write_parquet
 from nersys.formats.source import Row
 from nersys.storage import Folder
 
@@ -23,15 +24,29 @@ _PART_ROWS = 8192
 _MARKER, _WORK, _SUCCESS = "_nersys", "_work", "_SUCCESS"
 
 
+def _entities(predictor: Predictor, texts: list[str]) -> pa.Array:
+    """What `predictor.predict` gives, built from its arrays without a Python object for each entity."""
+    spans = predictor.find(texts)
+    quotes = [texts[row][start:end] for row, start, end, _ in spans.entries()]
+    fields = [
+        spans.start,
+        spans.end,
+        pa.array(predictor.labels).take(spans.label),
+        pa.array(quotes, pa.string()),
+        scores(spans),
+    ]
+    entities = pa.StructArray.from_arrays(fields, [field.name for field in ENTITIES.value_type])
+    return by_title(entities.cast(ENTITIES.value_type), spans, len(texts))
+
+
 class _Tagger:
-    def __init__(self, out: Folder, device: str, threads: int) -> None:
-        self.out, self.predictor = out, Predictor.load(out / _WORK / "model", device, threads)
+    def __init__(self, out: Folder, device: str) -> None:
+        self.out, self.predictor = out, Predictor.load(out / _WORK / "model", device)
 
     def __call__(self, name: str) -> None:
         table = (self.out / _WORK).read_table(name)
-        field = table.schema.field("entities")
-        entities = pa.array(self.predictor.predict(table["text"].to_pylist()), field.type)
-        self.out.write_table(name, table.set_column(table.schema.get_field_index("entities"), field, entities))
+        entities = _entities(self.predictor, table["text"].to_pylist())
+        self.out.write_table(name, table.set_column(table.schema.get_field_index("entities"), "entities", entities))
 
 
 def _write_parts(rows: Iterable[Row], work: Folder) -> dict[str, int]:
@@ -61,7 +76,7 @@ def tag_catalogue(
     for name in [_SUCCESS, *(name for name in out.names() if name.startswith("part-"))]:
         out.delete(name)
     slot = resources.share(max(len(sizes), 1), 0)
-    start = partial(_Tagger, out, "auto" if slot.gpus else "cpu", max(1, int(slot.cpus)))
+    start = partial(_Tagger, out, "auto" if slot.gpus else "cpu")
     for done, _ in enumerate(map_shards(start, list(sizes), slot), start=1):
         progress(done / len(sizes))
     out.delete(_WORK)

@@ -11,12 +11,16 @@ import pyarrow.compute as pc
 from nersys.data.spans import SpanTable
 
 
+def by_title(entries: pa.Array, spans: SpanTable, titles: int) -> pa.Array:
+    """One list a title, from one entry a span. `spans` must be in row order."""
+    return pa.ListArray.from_arrays(np.searchsorted(spans.row, np.arange(titles + 1)).astype(np.int32), entries)
+
+
 def to_table(texts: Sequence[str], spans: SpanTable, labels: Sequence[str]) -> pa.Table:
-    """One row a title: `text`, and `spans` as a list of start, end, label and prob. `spans` must be in row order."""
+    """One row a title: `text`, and `spans` as a list of start, end, label and prob."""
     fields = [spans.start.astype(np.int32), spans.end.astype(np.int32), pa.array(labels).take(spans.label), spans.prob]
     entries = pa.StructArray.from_arrays(fields, ["start", "end", "label", "prob"])
-    offsets = np.searchsorted(spans.row, np.arange(len(texts) + 1)).astype(np.int32)
-    return pa.table({"text": pa.array(texts, pa.string()), "spans": pa.ListArray.from_arrays(offsets, entries)})
+    return pa.table({"text": pa.array(texts, pa.string()), "spans": by_title(entries, spans, len(texts))})
 
 
 def from_table(table: pa.Table, labels: Sequence[str]) -> tuple[list[str], SpanTable]:

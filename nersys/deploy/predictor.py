@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
@@ -30,6 +31,10 @@ _TITLES_A_THREAD = 32, 2048  # fewest and most at a time
 
 def has_cuda() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
+
+
+def scores(spans: SpanTable) -> NDArray[np.float64]:
+    return spans.prob.astype(np.float64).round(4)
 
 
 class Predictor:
@@ -99,7 +104,7 @@ class Predictor:
     def _entities(self, texts: Sequence[str]) -> list[list[Entity]]:
         spans, labels = self.find(texts), self.labels
         entities: list[list[Entity]] = [[] for _ in texts]
-        columns = (*spans.columns[:4], spans.prob.astype(np.float64).round(4))
+        columns = (*spans.columns[:4], scores(spans))
         for row, start, end, label, score in zip(*(column.tolist() for column in columns), strict=True):
             text = texts[row][start:end]
             entities[row].append({"start": start, "end": end, "label": labels[label], "text": text, "score": score})
