@@ -14,6 +14,7 @@ from nersys.formats.entities import LABEL_KEYS
 from nersys.formats.fields import title_field, to_rows
 from nersys.formats.source import Row, Source
 
+_CONTEXT = ("left_context", "mention", "right_context")  # how English linking sets state a mention
 Shape = Callable[[Row], dict[str, Any]]
 
 
@@ -26,7 +27,8 @@ def looks_like_json(source: Source) -> bool:
 
 
 def mentions_labels(source: Source) -> bool:
-    return any(re.search(rf'"({"|".join(LABEL_KEYS)})"\s*:\s*[\[{{]', line) for line in source.sample)
+    pattern = rf'"({"|".join(LABEL_KEYS)})"\s*:\s*[\[{{]|"{_CONTEXT[0]}"'
+    return any(re.search(pattern, line) for line in source.sample)
 
 
 def _parse(text: str, source: Source, line: int) -> Any:
@@ -54,6 +56,10 @@ def read_json(source: Source) -> Iterator[Row]:
     for place, record in _records(source):
         if not isinstance(record, dict):
             raise NersysError(f'{place}: expected an object such as {{"text": ...}}, found {str(record)[:40]!r}.')
+        if "text" not in record and all(isinstance(record.get(key), str) for key in _CONTEXT):
+            left, mention, right = (record.pop(key) for key in _CONTEXT)
+            labels = {"mention_data": [{"mention": mention, "offset": len(left)}]} if source.labelled else {}
+            record = {"text": left + mention + right, **record, **labels}
         if "text" not in record and isinstance(record.get("data"), dict):  # a Label Studio task
             labels = {"annotations": record.get("annotations", [])} if source.labelled else {}
             title = title or title_field(source, record["data"], [record["data"]], place)

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(not (DATA / "jd").is_dir(), reason="NERSYS_DATA 
     [
         ("jd/dev.txt", 1011, None),
         ("taobao/train.txt", 5994, 4),
+        ("nel_en/valid.jsonl", 992, 1),
         ("cluener/dev.json", 1343, 10),
         ("duel_derived/dev.json", 632, 1),
     ],

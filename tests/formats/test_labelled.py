@@ -107,6 +107,11 @@ def test_duel_offsets_are_strings(read):
     assert read(content)[0].spans == (Span(4, 7, "mention"),)
 
 
+def test_a_mention_between_its_contexts(read):
+    content = lines({"left_context": "an ", "mention": "apple", "right_context": " pie", "answer": "NIL"})
+    assert read(content) == [Record("an apple pie", (Span(3, 8, "mention"),))]
+
+
 GOOD = lines({"text": "华为", "entities": []})
 
 
