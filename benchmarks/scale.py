@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -106,8 +107,8 @@ def main() -> None:
     shutil.rmtree(work, ignore_errors=True)
     tiny_encoder(texts, work / "encoder")
     (work / "config.yaml").write_text(json.dumps({**SETTINGS, "encoder.name": str(work / "encoder")}))
-    predictor = nersys.load(model, threads=1)
-    local = 20_000 / seconds(lambda: predictor.predict(texts[:20_000]))
+    cores = usable_cores()
+    one, every = (20_000 / seconds(partial(nersys.load(model, threads=n).predict, texts[:20_000])) for n in (1, cores))
     columns = []
     for count in (args.titles // 10, args.titles):
         corpus, run = work / f"{count}.txt", work / f"run-{count}"
@@ -128,7 +129,8 @@ def main() -> None:
                 "Each title once an epoch, in a new order": str(epochs_are_permutations(shards)),
                 "tag, whole process, s": f"{tagging:.0f}",
                 "tag, driver's peak, MB": f"{tag_memory:,.0f}",
-                "tag, share of the local rate a core": f"{count / tagging / usable_cores() / local:.0%}",
+                "tag, share of the local rate on the same cores": f"{count / tagging / every:.0%}",
+                "tag, a core, share of one local thread's rate": f"{count / tagging / cores / one:.0%}",
             }
         )
     report([[name, *(column[name] for column in columns)] for name in columns[0]])

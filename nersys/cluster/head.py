@@ -16,15 +16,11 @@ from pathlib import Path
 
 import psutil
 
-from nersys.cluster.runtime import private_environment
+from nersys.cluster.runtime import head_record, private_environment
 from nersys.errors import NersysError
 
 _RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 _START_SECONDS = 120
-
-
-def _record(port: int) -> Path:
-    return Path.home() / ".cache" / "nersys" / f"head-{port}.json"
 
 
 def require_free_port(host: str, port: int, option: str) -> None:
@@ -39,7 +35,7 @@ def start_head(port: int, dashboard_port: int) -> None:
     """Jobs that name no working directory run in the current one."""
     require_free_port("127.0.0.1", port, "--port")
     require_free_port("127.0.0.1", dashboard_port, "--dashboard-port")
-    _record(port).parent.mkdir(parents=True, exist_ok=True)
+    head_record(port).parent.mkdir(parents=True, exist_ok=True)
     subprocess.run([*_RAY, "get-auth-token", "--generate"], check=True, capture_output=True)
     # Jobs inherit the head's private home, so it mirrors the real one: its token, caches and credentials.
     state = Path(tempfile.mkdtemp(prefix="nersys-head-"))
@@ -63,7 +59,7 @@ def start_head(port: int, dashboard_port: int) -> None:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-    _record(port).write_text(json.dumps({"pid": head.pid, "created": head.create_time(), "state": str(state)}))
+    head_record(port).write_text(json.dumps({"pid": head.pid, "created": head.create_time(), "state": str(state)}))
     deadline = time.monotonic() + _START_SECONDS
     while "Ray runtime started" not in (output := Path(log.name).read_text(errors="replace")):
         if head.poll() is not None or time.monotonic() > deadline:
@@ -74,9 +70,9 @@ def start_head(port: int, dashboard_port: int) -> None:
 
 def stop_head(port: int) -> None:
     """End the head that `start_head` started on `port`, with all its processes, and nothing else."""
-    if not _record(port).exists():
+    if not head_record(port).exists():
         raise NersysError(f"`nersys head start` has started no head on port {port}.")
-    record = json.loads(_record(port).read_text())
+    record = json.loads(head_record(port).read_text())
     with suppress(psutil.NoSuchProcess):
         head = psutil.Process(record["pid"])
         if abs(head.create_time() - record["created"]) < 5:  # or its number has gone to another process since
@@ -86,4 +82,4 @@ def stop_head(port: int) -> None:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
     shutil.rmtree(record["state"], ignore_errors=True)
-    _record(port).unlink()
+    head_record(port).unlink()

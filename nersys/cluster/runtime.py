@@ -65,6 +65,11 @@ def private_environment(state: Path) -> dict[str, str]:
     return {**_PRIVATE, "HOME": str(state), LOCAL_STATE: str(state)}
 
 
+def head_record(port: int | str) -> Path:
+    """The file in which `nersys head start` notes the head that it runs on `port`."""
+    return Path.home() / ".cache" / "nersys" / f"head-{port}.json"
+
+
 def has_cluster() -> bool:
     return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
@@ -116,6 +121,9 @@ def _embedded() -> Iterator[None]:
 
 @contextmanager
 def _joined() -> Iterator[None]:
+    host, _, port = os.environ["RAY_ADDRESS"].rpartition(":")
+    if host in ("127.0.0.1", "localhost") and head_record(port).exists():
+        ray_constants.ENABLE_RAY_CLUSTER = False  # that head is on loopback only, so its drivers must be too
     try:
         ray.init(log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:

@@ -16,7 +16,7 @@ from tests.processes import NERSYS, family, free_port, listeners, running, wait_
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_job_runs_on_a_real_head_that_stays_private_and_stops_whole(files, tmp_path):
+def test_a_job_runs_on_a_real_head_that_stays_private_and_stops_whole(files, model_dir, tmp_path):
     port, dashboard = free_port(), free_port()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     environment = {**inherited, "HOME": str(tmp_path), "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
@@ -38,6 +38,8 @@ def test_a_job_runs_on_a_real_head_that_stays_private_and_stops_whole(files, tmp
         assert (tmp_path / "run/pretrain/tapt/encoder/model.safetensors").exists()
         bare = run(*submit, "--", "jobs/export.py", *arguments, "--dry-run")  # found where the head was started
         assert yaml.safe_dump({"folds": 2}) in bare
+        environment["RAY_ADDRESS"] = f"127.0.0.1:{port}"
+        assert "200 titles tagged" in run(*NERSYS, "tag", model_dir, files["unlabeled"], "--out", tmp_path / "tagged")
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(f"http://127.0.0.1:{dashboard}/api/jobs/")
         assert listeners(head) == {"127.0.0.1"}
