@@ -10,17 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from nersys.data.spans import SpanTable
+from nersys.data.spans import SpanTable, overlap
 
 _Candidate = tuple[int, int, int, float]  # start, end, label, probability
 
 
 def _width(candidate: _Candidate) -> int:
     return candidate[1] - candidate[0]
-
-
-def _overlap(a: _Candidate, b: _Candidate) -> bool:
-    return a[0] < b[1] and b[0] < a[1]
 
 
 def _clusters(spans: SpanTable) -> Iterator[tuple[int, list[_Candidate]]]:
@@ -63,7 +59,7 @@ class Decoder:
             ranked.sort(key=lambda candidate: candidate != winner)
         kept: list[_Candidate] = []
         for candidate in ranked:
-            if not any(_overlap(candidate, other) for other in kept):
+            if not any(overlap(candidate, other) for other in kept):
                 kept.append(candidate)
         return kept
 

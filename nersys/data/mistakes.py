@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from nersys.data.scoring import SpanLists
-from nersys.data.spans import Span
+from nersys.data.spans import Span, overlap
 
 KINDS = ("type", "boundary", "missed", "spurious")
 
@@ -18,21 +18,17 @@ class Mistake(NamedTuple):
     predicted: Span | None
 
 
-def _overlap(a: Span, b: Span) -> bool:
-    return a.start < b.end and b.start < a.end
-
-
 def mistakes(gold: Collection[Span], predicted: Collection[Span]) -> Iterator[Mistake]:
     """One for each gold span that was not found, and one for each wrong prediction that touches none of those."""
     lost, wrong = sorted(set(gold) - set(predicted)), sorted(set(predicted) - set(gold))
     for span in lost:
-        near = [other for other in wrong if _overlap(span, other)]
+        near = [other for other in wrong if overlap(span, other)]
         if same := [other for other in near if other[:2] == span[:2]]:
             yield Mistake("type", span, same[0])
         else:
             yield Mistake("boundary", span, near[0]) if near else Mistake("missed", span, None)
     for span in wrong:
-        if not any(_overlap(span, other) for other in lost):
+        if not any(overlap(span, other) for other in lost):
             yield Mistake("spurious", None, span)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
@@ -34,6 +34,15 @@ class Entity(TypedDict):
     label: str
     text: str
     score: float
+
+
+def spans_of(entities: Iterable[Entity]) -> list[Span]:
+    return [Span(entity["start"], entity["end"], entity["label"]) for entity in entities]
+
+
+def overlap(a: tuple[int, int, *tuple[object, ...]], b: tuple[int, int, *tuple[object, ...]]) -> bool:
+    """Whether two spans, each beginning with its start and end, share a character."""
+    return a[0] < b[1] and b[0] < a[1]
 
 
 def count_overlaps(spans: Sequence[Span]) -> int:

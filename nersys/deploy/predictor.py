@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
-from nersys.data.spans import Entity, Ints, Span, SpanTable
+from nersys.data.spans import Entity, Ints, Span, SpanTable, spans_of
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import find_spans, from_candidates
 from nersys.deploy.bundle import read_description, read_graph
@@ -89,7 +89,7 @@ class Predictor:
 
     def spans(self, texts: Iterable[str]) -> list[list[Span]]:
         """As `predict`, in the form that the scorers take."""
-        return [[Span(e["start"], e["end"], e["label"]) for e in entities] for entities in self.predict(texts)]
+        return [spans_of(entities) for entities in self.predict(texts)]
 
     def find(self, texts: Sequence[str]) -> SpanTable:
         """The entities as arrays."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from nersys.data.spans import Span
+from nersys.data.spans import spans_of
 from nersys.deploy.predictor import Predictor
 from nersys.formats.source import Row
 
@@ -30,5 +30,5 @@ def tag_rows(
     """The rows in order, each with its predictions as the column "entities"."""
     for chunk in chunks(rows, most):
         for row, entities in zip(chunk, predictor.predict(row.text for row in chunk), strict=True):
-            spans = tuple(Span(e["start"], e["end"], e["label"]) for e in entities) if with_spans else ()
+            spans = tuple(spans_of(entities)) if with_spans else ()
             yield Row(row.text, spans, {**row.columns, "entities": entities}, row.types)
