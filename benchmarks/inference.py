@@ -16,7 +16,7 @@ from benchmarks import bert_peer
 from benchmarks.common import DEVICE, parser, report, seconds, titles, whole_process
 from nersys.cores import usable_cores
 from nersys.deploy.bundle import read_description
-from nersys.deploy.predictor import onnxruntime  # imported there with its telemetry off
+from nersys.deploy.sessions import onnxruntime  # imported there with its telemetry off
 from nersys.storage import Folder
 
 PROCESS_TITLES = 10_000

@@ -17,12 +17,13 @@ from transformers import (
 from transformers import Trainer as HfTrainer
 
 from benchmarks.common import DEVICE, DTYPE, encoder, now, parser, report, titles, utilisation
-from nersys.cluster.corpus import Corpus, build_corpus
+from nersys.cluster.corpus import build_corpus
 from nersys.cluster.launch import Worker, run_jobs
 from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import PretrainConfig, PretrainPhase, ResourceConfig
+from nersys.data.corpus import Corpus
 from nersys.nn.pretrained import Pretrained
 from nersys.pipeline.inputs import RawTitles
 from nersys.pretrain.task import MlmTask

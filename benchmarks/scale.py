@@ -20,8 +20,8 @@ from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 import nersys
 from benchmarks.common import parser, report, seconds, titles
-from nersys.cluster.corpus import Corpus
 from nersys.cores import usable_cores
+from nersys.data.corpus import Corpus
 from nersys.data.tokenizer import fold_text
 from nersys.storage import Folder
 

@@ -20,16 +20,18 @@ from nersys.cluster.runtime import connect
 from nersys.cluster.search import search
 from nersys.cluster.study import Study
 from nersys.config.loading import override, preset_config
+from nersys.config.schema import Config
 from nersys.config.space import Space
+from nersys.data.decoding import Decoder
 from nersys.formats.reading import read_records
 from nersys.ner.model import Schema
-from nersys.ner.task import gold_shards
+from nersys.ner.task import teacher_task
 from nersys.storage import Folder
 
 
 def full_trial(setup: Setup, slot: Slot, params: dict[str, Any]) -> float:
     worker, recipe = set_up_worker(slot), override(setup.config, params).train
-    task = setup.task(worker, recipe, partial(gold_shards, records=setup.train), setup.config.seed)
+    task = setup.task(worker, recipe, setup.train)
     return max(scores["f1"] for scores in task.trainer(worker.dtype).run() if scores)
 
 
@@ -38,7 +40,9 @@ def main() -> None:
     arguments.add_argument("--trials", type=int, default=12)
     arguments.add_argument("--titles", type=int, default=1000)
     args = arguments.parse_args()
-    config = override(preset_config("quick"), {"tune.trials": args.trials, "train.evaluations": 8, "train.epochs": 2})
+    config = override(
+        preset_config("quick", Config()), {"tune.trials": args.trials, "train.evaluations": 8, "train.epochs": 2}
+    )
     train, dev = (
         read_records(str(args.data / "train.txt"))[: args.titles],
         read_records(str(args.data / "dev.txt"))[:250],
@@ -46,7 +50,9 @@ def main() -> None:
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
     pretrained, started = encoder(args.work, config.encoder.layers), now()
     with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
-        setup = Setup(config, schema, pretrained, train, dev, open_mailbox())
+        setup = Setup(
+            config, partial(teacher_task, schema, Decoder(config.threshold)), [pretrained], train, dev, open_mailbox()
+        )
         slot = Resources.of_cluster(config.resources).share(args.trials, 0)
         study = Study(Space.load(config), Folder.at(scratch), config.seed)
         search(study, setup, slot)

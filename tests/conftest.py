@@ -22,7 +22,7 @@ def tiny_encoder(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("bert")
     chars = sorted(set(fold_text("".join(record.text for record in TITLES))) - {" "})
-    pieces = ["[PAD]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "##ing", *chars]
+    pieces = ["[PAD]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "##ing", "#", "-", ",", *chars]
     BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
@@ -65,7 +65,7 @@ def tests_travel():
     """Workers cannot import the tests, so their functions go by value."""
     import ray
 
-    import nersys.pipeline.steps  # noqa: F401
+    import nersys.pipeline.fit  # noqa: F401
 
     for name, module in list(sys.modules.items()):
         if name.startswith("tests."):

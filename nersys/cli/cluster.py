@@ -20,16 +20,16 @@ from nersys.pipeline.display import Display
 from nersys.storage import Folder
 
 
-def _model(location: str) -> Folder:
+def _model(location: str, task: str | None) -> Folder:
     """Checked before Ray starts."""
-    read_description(model := Folder.at(location))
+    read_description(model := Folder.at(location), task)
     return model
 
 
 def tag(args: Namespace) -> None:
     from nersys.cluster.tagging import tag_catalogue
 
-    model, out = _model(args.model), Folder.at(args.out)
+    model, out = _model(args.model, "ner"), Folder.at(args.out)
     with connect(), report_notes(args.input) as notes, Display().bar("tag") as update:
         resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator))
         resources.check()
@@ -39,15 +39,17 @@ def tag(args: Namespace) -> None:
 
 
 def serve(args: Namespace) -> None:
-    from nersys.cluster.serving import FAST_PATH, serving
+    from nersys.cli.linking import knowledge
+    from nersys.cluster.serving import FAST_PATH, pack, serving
 
-    model = _model(args.model)
+    model = _model(args.model, "link" if args.ner or args.kb or args.synonyms or args.hypernyms else None)
+    files = pack(model, _model(args.ner, "ner") if args.ner else None, knowledge(args, args.model))
     if not has_cluster():
         require_free_port(args.host, args.port, "--port or --host")
     with connect(FAST_PATH):
         resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator))
         with (
-            serving(model, args.host, args.port, args.replicas, args.max_queue, resources),
+            serving(files, args.host, args.port, args.replicas, args.max_queue, resources),
             suppress(KeyboardInterrupt),
         ):
             signal.signal(signal.SIGTERM, signal.default_int_handler)

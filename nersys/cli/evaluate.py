@@ -8,11 +8,11 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-import nersys
 from nersys.cli.files import read_options, report_notes
 from nersys.data.scoring import SpanLists, bootstrap, latency_penalty, score, title_counts
 from nersys.data.spans import Record
 from nersys.data.tokenizer import fold_text
+from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
 from nersys.formats.reading import read_records
 from nersys.formats.source import ReadOptions
@@ -41,7 +41,7 @@ def _from_file(location: str, gold: list[Record], options: ReadOptions) -> SpanL
 
 
 def _from_model(location: str, gold: list[Record], timed: bool) -> tuple[SpanLists, float | None]:
-    predictor, texts = nersys.load(location), [record.text for record in gold]
+    predictor, texts = Predictor.load(location), [record.text for record in gold]
     spans, started = predictor.spans(texts), time.perf_counter()
     alone = [predictor.predict([text]) for text in texts[: _TIMED_TITLES if timed else 0]]
     return spans, 1000 * (time.perf_counter() - started) / len(alone) if alone else None

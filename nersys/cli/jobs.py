@@ -11,6 +11,8 @@ from nersys.sample import SAMPLE
 
 def run_job(command: str) -> int:
     """Run `command` with the script's arguments or, given none, on the synthetic sample."""
+    if sys.argv[1:2] == ["link"]:
+        return main(["link", "predict" if command == "tag" else command, *sys.argv[2:]])
     if sys.argv[1:]:
         return main([command, *sys.argv[1:]])
     # Not the working directory, which Ray deletes after a job that uploaded it.

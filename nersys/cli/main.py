@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import nersys
@@ -55,8 +56,12 @@ def _device(parser: argparse.ArgumentParser, on_ray: bool = True) -> None:
         parser.add_argument("--accelerator", metavar="TYPE", help="use only GPUs of this Ray type, such as T4")
 
 
-def _reading(parser: argparse.ArgumentParser, with_format: bool = True) -> None:
+def _encoding(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", help="encoding of the input, such as gb18030 or utf-16 (default: utf-8)")
+
+
+def _reading(parser: argparse.ArgumentParser, with_format: bool = True) -> None:
+    _encoding(parser)
     parser.add_argument("--text-column", metavar="NAME", help="column or field that holds the titles")
     if with_format:
         parser.add_argument("--format", choices=INPUT_FORMATS, help="format of the input (default: recognised)")
@@ -73,15 +78,75 @@ def _settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="check and print the settings, and run nothing")
 
 
-def _training(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--train", metavar="F", help="labelled titles")
-    parser.add_argument("--dev", metavar="F", help="labelled titles for selection (default: 10%% of --train)")
-    parser.add_argument("--test", metavar="F", help="labelled titles that are scored once, at the end")
-    parser.add_argument("--unlabeled", metavar="F", help="titles for pretraining and distillation")
-    parser.add_argument("--preset", choices=("quick", "cpu", "gpu"), help="default: gpu if there is one, else cpu")
-    parser.add_argument("--out", metavar="RUN", required=True, help="run folder, local or a URI; a second run resumes")
-    _settings(parser)
-    _reading(parser, with_format=False)
+def _running(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an exported model, such as RUN/model")
+    parser.add_argument("input", metavar="INPUT", nargs="?", help="file, folder, glob, or - for standard input")
+    parser.add_argument("--text", action="append", help="a title, in place of INPUT")
+    _device(parser, on_ray=False)
+    parser.add_argument("--threads", type=_positive, metavar="N", help="default: one a core")
+    _reading(parser)
+
+
+def _knowledge(parser: argparse.ArgumentParser, kb: str | None = None) -> None:
+    files: dict[str, Any] = {"metavar": "F", "action": "append"}
+    if kb:
+        parser.add_argument("--kb", help=f"{kb}; repeat it to join several", **files)
+    parser.add_argument("--synonyms", help="table whose rows are names that mean the same", **files)
+    parser.add_argument("--hypernyms", help="table whose rows are a name, then broader names", **files)
+
+
+def _chaining(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ner", metavar="MODEL", help="an extraction model that finds the mentions for a linker")
+    _knowledge(parser, "a KB file or a linker's folder, in place of the linker's own KB")
+
+
+def _command(commands: Any, name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+    sub: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    sub.set_defaults(handler=handler)
+    return sub
+
+
+def _stages(commands: Any, task: str) -> None:
+    texts = "titles" if task == "ner" else "mentions"
+    for name, summary in _TRAINING.items():
+        if task == "link" and name == "pretrain":
+            continue
+        parser = _command(commands, name, "training.run", summary)
+        parser.set_defaults(task=task, until="export" if name == "fit" else name)
+        parser.add_argument("--train", metavar="F", help=f"labelled {texts}")
+        parser.add_argument("--dev", metavar="F", help=f"labelled {texts} for selection (default: 10%% of --train)")
+        parser.add_argument("--test", metavar="F", help=f"labelled {texts} that are scored once, at the end")
+        parser.add_argument("--unlabeled", metavar="F", help=f"more {texts} to learn from, without labels")
+        parser.add_argument("--preset", choices=("quick", "cpu", "gpu"), help="default: gpu if there is one, else cpu")
+        parser.add_argument("--out", metavar="RUN", required=True, help="run folder or URI; a second run resumes")
+        _settings(parser)
+        if task == "ner":
+            _reading(parser, with_format=False)
+        else:
+            _knowledge(parser, "the knowledge base: JSON lines, CSV or a built .kb")
+            _encoding(parser)
+
+
+def _linking(commands: Any) -> None:
+    _stages(commands, "link")
+    predict = _command(commands, "predict", "linking.predict", "link mentions to the knowledge base")
+    _running(predict)
+    _chaining(predict)
+    predict.add_argument("--out", metavar="F", help="JSON lines to write (default: standard output)")
+
+    evaluate = _command(commands, "evaluate", "linking.evaluate", "score predicted links, or a linker")
+    evaluate.add_argument("gold", metavar="GOLD", help="mentions with their answers")
+    system = evaluate.add_mutually_exclusive_group(required=True)
+    system.add_argument("--pred", metavar="F", help="predictions for GOLD")
+    system.add_argument("--model", metavar="DIR", help="an exported linker")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+    _encoding(evaluate)
+
+    kb = _command(commands, "kb", "linking.build_kb", "index a knowledge base once, so that it opens at once")
+    kb.add_argument("kb", metavar="KB", nargs="+", help="JSON lines, CSV, a built .kb or a linker's folder")
+    kb.add_argument("--out", metavar="F.kb", required=True)
+    _knowledge(kb)
+    _encoding(kb)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -89,25 +154,15 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"nersys {nersys.__version__}")
     commands: Any = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
-        sub: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(handler=handler)
-        return sub
-
+    command = partial(_command, commands)
     demo = command("demo", "training.demo", "fit the synthetic sample, and tag a few titles")
     demo.add_argument("--out", metavar="RUN", default="runs/demo", help="run folder (default: runs/demo)")
     _settings(demo)
-    for name, summary in _TRAINING.items():
-        _training(command(name, "training.run", summary))
+    _stages(commands, "ner")
 
     predict = command("predict", "predict.run", "find the entities in titles")
-    predict.add_argument("model", metavar="MODEL", help="an exported model, such as RUN/model")
-    predict.add_argument("input", metavar="INPUT", nargs="?", help="file, folder, glob, or - for standard input")
-    predict.add_argument("--text", action="append", help="a title to show in colour, in place of INPUT")
-    _device(predict, on_ray=False)
-    predict.add_argument("--threads", type=_positive, metavar="N", help="default: one a core")
+    _running(predict)
     _writing(predict)
-    _reading(predict)
 
     evaluate = command("evaluate", "evaluate.run", "score a model or predictions; given two, compare them")
     evaluate.add_argument("gold", metavar="GOLD", help="labelled titles")
@@ -130,6 +185,16 @@ def build_parser() -> argparse.ArgumentParser:
     _writing(convert)
     _reading(convert)
 
+    summary = "link mentions to a knowledge base: fit, predict, evaluate"
+    link = commands.add_parser("link", help=summary, description=summary)
+    _linking(link.add_subparsers(metavar="COMMAND", required=True))
+
+    explain = command("explain", "explain.run", "shade the words that an entity or a link rests on")
+    explain.add_argument("run", metavar="RUN", help="a finished run")
+    explain.add_argument("--text", required=True)
+    explain.add_argument("--mention", action="append", default=[], help="default, for extraction: every entity")
+    explain.add_argument("--out", metavar="F", default="explanation.html", help="default: explanation.html")
+
     tag = command("tag", "cluster.tag", "predict for a large catalogue through Ray Data, into Parquet")
     tag.add_argument("model", metavar="MODEL")
     tag.add_argument("input", metavar="INPUT")
@@ -144,6 +209,8 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--replicas", type=_positive, default=1, metavar="N", help="each uses one core or GPU")
     serve.add_argument("--max-queue", type=_positive, default=512, metavar="N", help="waiting requests before 503")
     _device(serve)
+    _chaining(serve)
+    _encoding(serve)
 
     doctor = command("doctor", "cluster.doctor", "check a cluster before a long run")
     doctor.add_argument("--storage", metavar="DIR", help="where runs will go; each node must read and write there")

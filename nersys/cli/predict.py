@@ -6,8 +6,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 
-import nersys
 from nersys.cli.files import read_options, report_notes
+from nersys.deploy.predictor import Predictor
 from nersys.deploy.streaming import tag_rows
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
@@ -20,7 +20,7 @@ def run(args: Namespace) -> None:
         raise NersysError("Give either INPUT or --text, not both.")
     if not args.text and not args.input and sys.stdin.isatty():
         raise NersysError('Give a file of titles, or one title with --text "...".')
-    predictor = nersys.load(args.model, args.device, args.threads)
+    predictor = Predictor.load(args.model, args.device, args.threads)
     format = args.to or format_for(args.out)
     with report_notes(args.input or "standard input") as notes:
         if args.text:

@@ -15,6 +15,11 @@ from nersys.report.summary import summary_rows
 from nersys.sample import SAMPLE
 from nersys.storage import Folder
 
+_FLAGS = {
+    **{name: f"data.{name}" for name in ("train", "dev", "test", "unlabeled", "encoding", "text_column")},
+    **{"kb": "kb.files", "synonyms": "kb.synonyms", "hypernyms": "kb.hypernyms"},
+}
+
 
 def _carry_out(request: Request, dry_run: bool) -> None:
     plan = request.plan()
@@ -35,10 +40,9 @@ def _overrides(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def run(args: Namespace) -> None:
-    flags = {name: getattr(args, name) for name in ("train", "dev", "test", "unlabeled", "encoding", "text_column")}
-    overrides = _overrides(args, {f"data.{name}": value for name, value in flags.items() if value is not None})
-    until = "export" if args.command == "fit" else args.command
-    _carry_out(Request(args.out, until, args.preset, args.config, overrides), args.dry_run)
+    flags = {key: getattr(args, name, None) for name, key in _FLAGS.items()}
+    overrides = _overrides(args, {key: value for key, value in flags.items() if value is not None})
+    _carry_out(Request(args.out, args.until, args.preset, args.config, overrides, args.task), args.dry_run)
 
 
 def demo(args: Namespace) -> None:

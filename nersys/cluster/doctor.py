@@ -21,7 +21,7 @@ from nersys.cluster.launch import Worker, run_jobs
 from nersys.cluster.resources import Resources, on_node
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Optimization, ResourceConfig
-from nersys.deploy.predictor import onnxruntime
+from nersys.deploy.sessions import onnxruntime
 from nersys.errors import NersysError
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype

@@ -3,41 +3,44 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from nersys.cluster.corpus import Corpus
+import pyarrow as pa
+
 from nersys.cluster.events import Event, Reporter
 from nersys.cluster.launch import set_up_worker
-from nersys.cluster.pool import map_shards
+from nersys.cluster.pool import Handler, map_shards
 from nersys.cluster.resources import Slot
-from nersys.config.schema import DistillConfig
-from nersys.data.tables import to_table
-from nersys.ner.distill import soft_labels
-from nersys.ner.model import SpanModel
+from nersys.data.corpus import Corpus
 from nersys.storage import Folder
 from nersys.training.device import inference
+from nersys.training.supervised import Network
 
 
-class _Labeller:
-    def __init__(self, teachers: list[Folder], corpus: Corpus, config: DistillConfig, slot: Slot, out: Folder) -> None:
-        self.worker = set_up_worker(slot)
-        self.teachers = [SpanModel.load(folder).to(self.worker.device) for folder in teachers]
-        self.corpus, self.config, self.out = corpus, config, out
-
-    def __call__(self, name: str) -> None:
-        texts = self.corpus.texts(name)
-        with inference(self.teachers[0], self.worker.dtype):
-            spans = soft_labels(self.teachers, texts, self.config)
-        self.out.write_table(name, to_table(texts, spans, self.teachers[0].schema.labels))
+@dataclass(frozen=True)
+class Teachers:
+    folders: list[Folder]
+    load: Callable[[Folder], Network]
+    label: Callable[[Sequence[Any], pa.Table], pa.Table]  # the loaded teachers' soft labels for a shard
 
 
-def label_corpus(
-    teachers: list[Folder], corpus: Corpus, config: DistillConfig, slot: Slot, out: Folder, reporter: Reporter
-) -> None:
+def _start(teachers: Teachers, source: Folder, slot: Slot, out: Folder) -> Handler:
+    worker = set_up_worker(slot)
+    models = [teachers.load(folder).to(worker.device) for folder in teachers.folders]
+
+    def label(name: str) -> None:
+        with inference(models[0], worker.dtype):
+            out.write_table(name, teachers.label(models, source.read_table(name)))
+
+    return label
+
+
+def label_corpus(teachers: Teachers, corpus: Corpus, slot: Slot, out: Folder, reporter: Reporter) -> None:
     """Label the shards that `out` does not have yet."""
     done = corpus.sizes.keys() & set(out.names())
     pending = [name for name in corpus.sizes if name not in done]
-    for name in itertools.chain(
-        done, map_shards(partial(_Labeller, teachers, corpus, config, slot, out), pending, slot)
-    ):
+    for name in itertools.chain(done, map_shards(partial(_start, teachers, corpus.folder, slot, out), pending, slot)):
         reporter.post(Event(name, 1))

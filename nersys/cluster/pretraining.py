@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from nersys.cluster.corpus import Corpus
 from nersys.cluster.events import Reporter
 from nersys.cluster.launch import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Config, PretrainPhase
+from nersys.data.corpus import Corpus
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.task import MlmTask
 from nersys.storage import Folder

@@ -15,9 +15,7 @@ from nersys.cluster.launch import set_up_worker
 from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.study import Study, Trial
 from nersys.config.loading import override
-from nersys.data.scoring import title_counts
 from nersys.errors import NersysError
-from nersys.ner.task import gold_shards
 from nersys.training.device import inference
 
 
@@ -30,7 +28,7 @@ def _run_trial(point: dict[str, Any], setup: Setup, slot: Slot) -> None:
     last = setup.config.train.evaluations
     try:
         recipe = override(setup.config, dict(point["params"])).train
-        task = setup.task(worker, recipe, lambda model: gold_shards(model, setup.train), setup.config.seed)
+        task = setup.task(worker, recipe, setup.train)
         trainer = task.trainer(worker.dtype)
         state = trainer.state
 
@@ -42,7 +40,7 @@ def _run_trial(point: dict[str, Any], setup: Setup, slot: Slot) -> None:
             if len(state.history) < last:
                 report(scores["f1"], state="PRUNED")  # which it is, if ASHA ends it here
         with inference(task.model, worker.dtype):
-            counts = title_counts([record.spans for record in setup.dev], task.predict_dev())
+            counts = task.dev_counts()
         report(state.history[-1]["f1"], state="COMPLETE", counts=counts.tolist())
     except NersysError as error:
         tune.report({"evaluation": last, "f1": 0.0, "trial": {"state": "FAIL", "error": str(error)}})

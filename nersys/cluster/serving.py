@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,15 +13,18 @@ import ray
 from ray import serve
 from ray._common.network_utils import build_address
 
+import nersys
 from nersys.cluster.resources import Resources
-from nersys.data.spans import Entity
 from nersys.deploy.api import build_api
-from nersys.deploy.bundle import read_description, read_graph
+from nersys.deploy.bundle import contents
+from nersys.deploy.linker import Linker
 from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
+from nersys.linking.kb import KnowledgeBase
 from nersys.storage import Folder
 
 _APPLICATION = "nersys"
+_KB = "other.kb"
 _REQUESTS_A_BATCH = 32
 _INLINE_CHARACTERS = 2000  # less than this is done before a thread could have started on it
 # Serve reads these where its processes start. They spare each request several hops between threads.
@@ -41,35 +45,50 @@ def _confine_internal_port() -> None:
     replica.add_port_to_grpc_server = lambda server, _: bind(server, address)
 
 
+def pack(model: Folder, ner: Folder | None, kb: KnowledgeBase | None) -> dict[str, bytes]:
+    """The files that replicas need. They travel through Ray, so replicas need not see the folders."""
+    folders = {"model": model, "ner": ner}
+    files = {f"{part}/{name}": content for part, f in folders.items() if f for name, content in contents(f)}
+    return files | ({_KB: kb.content.to_pybytes()} if kb else {})
+
+
+def _unpack(files: Mapping[str, bytes], device: str) -> Predictor | Linker:
+    with tempfile.TemporaryDirectory(prefix="nersys-") as local:  # a mapped KB outlives its file
+        folder = Folder.at(local)
+        for name, content in files.items():
+            folder.write(name, content)
+        kb, ner = (folder.file(name) if folder.has(name) else None for name in (_KB, "ner"))
+        return nersys.load(folder.file("model"), device, 1, kb=kb, ner=ner)
+
+
 @serve.ingress()
 class _Replica:
-    def __init__(self, description: dict[str, Any], graph: ray.ObjectRef[bytes], device: str) -> None:
+    def __init__(self, files: ray.ObjectRef[dict[str, bytes]], device: str) -> None:
         _confine_internal_port()
-        self.predictor = Predictor(description, ray.get(graph), device, threads=1)
+        self.model = _unpack(ray.get(files), device)
 
     def __serve_build_asgi_app__(self) -> Any:
-        return build_api(self.predict, self.predictor.labels)
+        return build_api(self.predict, self.model)
 
     # A batch is whatever has queued up while the last one ran, so a lone request never waits.
     @serve.batch(max_batch_size=_REQUESTS_A_BATCH, batch_wait_timeout_s=0)
-    async def predict(self, requests: list[list[str]]) -> list[list[list[Entity]]]:
-        texts = list(itertools.chain.from_iterable(requests))
-        inline = sum(map(len, texts)) < _INLINE_CHARACTERS
-        found = iter(
-            self.predictor.predict(texts) if inline else await asyncio.to_thread(self.predictor.predict, texts)
-        )
+    async def predict(self, requests: list[list[Any]]) -> list[list[Any]]:
+        texts, model = list(itertools.chain.from_iterable(requests)), self.model
+        work: Callable[[Any], list[Any]] = model.link if isinstance(model, Linker) else model.predict
+        inline = isinstance(model, Predictor) and sum(map(len, texts)) < _INLINE_CHARACTERS
+        found = iter(work(texts) if inline else await asyncio.to_thread(work, texts))
         return [list(itertools.islice(found, len(request))) for request in requests]
 
 
 @contextmanager
-def serving(model: Folder, host: str, port: int, replicas: int, max_queue: int, resources: Resources) -> Iterator[None]:
-    """Serve while the block runs. The model travels to the replicas through Ray, so they need not see its folder."""
+def serving(
+    files: Mapping[str, bytes], host: str, port: int, replicas: int, max_queue: int, resources: Resources
+) -> Iterator[None]:
+    """Serve while the block runs."""
     resources.check()
-    device, most = ("cuda", resources.gpus) if resources.gpus else ("cpu", sum(resources.node_cpus))
+    device, most = ("auto", resources.gpus) if resources.gpus else ("cpu", sum(resources.node_cpus))
     if replicas > most:
         raise NersysError(f"--replicas is {replicas}, but Ray has only {most} {'GPUs' if resources.gpus else 'CPUs'}.")
-    description = read_description(model)
-    graph = ray.put(read_graph(model, description["graphs"][device]))
     deployment = serve.deployment(
         _Replica,
         name="predictor",
@@ -80,7 +99,7 @@ def serving(model: Folder, host: str, port: int, replicas: int, max_queue: int, 
     )
     serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_LOGGING)
     try:
-        serve.run(deployment.bind(description, graph, device), name=_APPLICATION, logging_config=_LOGGING)
+        serve.run(deployment.bind(ray.put(files), device), name=_APPLICATION, logging_config=_LOGGING)
         yield
     finally:
         serve.delete(_APPLICATION)  # and no more, because a shared cluster may be serving other things

@@ -6,16 +6,17 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from nersys.config.schema import Config
+from nersys.config.schema import RunConfig
 from nersys.errors import NersysError
 
 PACKAGE = Path(__file__).parents[1]
 PRESETS = ("quick", "cpu", "gpu")
+C = TypeVar("C", bound=RunConfig)
 
 
 class _Loader(yaml.SafeLoader):
@@ -90,14 +91,14 @@ def _unknown(key: str, tree: dict[str, Any]) -> str:
     return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else "--dry-run lists them all.")
 
 
-def override(config: Config, changes: Mapping[str, Any]) -> Config:
+def override(config: C, changes: Mapping[str, Any]) -> C:
     """A copy with `changes`, whose keys may be nested or dotted."""
     tree = config.model_dump()
     flat = dict(flatten(changes))
     for key in sorted(flat, key=lambda key: not key.endswith(".type")):
         _assign(tree, key, flat[key])
     try:
-        return Config.model_validate(tree)
+        return type(config).model_validate(tree)
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
@@ -107,35 +108,11 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
         raise NersysError("\n".join(problems)) from None
 
 
-def preset_config(name: str) -> Config:
+def preset_config(name: str, defaults: C) -> C:
     if name not in PRESETS:
         raise NersysError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
-    return override(Config(), read_yaml(PACKAGE / "presets" / f"{name}.yaml"))
+    return override(defaults, read_yaml(PACKAGE / "presets" / defaults.task / f"{name}.yaml"))
 
 
-def dump(config: Config) -> str:
+def dump(config: RunConfig) -> str:
     return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
-
-
-def cuts(config: Config) -> list[str]:
-    """Where a run does less than the full-size recipe."""
-    recipe, full = config.train, Config()
-    dapt, tapt = config.pretrain.dapt.epochs, config.pretrain.tapt.epochs
-    found = {
-        f"a {config.encoder.layers}-layer encoder": config.encoder.layers,
-        f"DAPT epochs: {dapt:g}": dapt < full.pretrain.dapt.epochs,
-        f"TAPT epochs: {tapt:g}": tapt < full.pretrain.tapt.epochs,
-        f"{config.tune.trials} trials": config.tune.trials < full.tune.trials,
-        f"search on at most {config.tune.titles} titles": config.tune.titles and config.tune.trials > 1,
-        f"{config.folds} folds": config.folds < full.folds,
-        f"teacher epochs: {recipe.epochs:g}": recipe.epochs < full.train.epochs,
-        "compact teachers": recipe.body.type == "compact",
-        "two-step head": recipe.head.type == "two_step",
-        "no Poly loss": not recipe.poly,
-        "no R-Drop": not recipe.rdrop.weight,
-        "no FGM": recipe.attack.type == "none",
-        "no AWP": recipe.awp.gate == "never",
-        f"teachers a title: {config.distill.teachers_per_title}": config.distill.teachers_per_title,
-        f"at most {config.distill.titles} titles distilled": config.distill.titles,
-    }
-    return [cut for cut, applies in found.items() if applies]

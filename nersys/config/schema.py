@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -10,6 +10,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 EvenSize = Annotated[int, Field(gt=0, multiple_of=2)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+# Marks a setting that earlier releases lacked. Its default must do what they did.
+ADDED = "added"
 
 
 class Node(BaseModel):
@@ -17,8 +19,13 @@ class Node(BaseModel):
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    def identity(self) -> dict[str, Any]:
+        """What stage keys hash. Added settings count only where they are changed, so stored runs keep their keys."""
+        fields = type(self).model_fields
+        return {key: value for key, value in self if ADDED not in fields[key].metadata or value != fields[key].default}
 
-class DataConfig(Node):
+
+class Files(Node):
     train: str | None = None
     """Labelled titles to train on."""
     dev: str | None = None
@@ -29,10 +36,13 @@ class DataConfig(Node):
     """Unlabelled titles for pretraining and distillation."""
     encoding: str = "utf-8"
     """Encoding of the text files."""
-    text_column: str | None = None
-    """Column of a table that holds the titles."""
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     """Share of `train` that becomes dev when there is no dev file."""
+
+
+class DataConfig(Files):
+    text_column: str | None = None
+    """Column of a table that holds the titles."""
     window: Annotated[int, Field(ge=8, multiple_of=2)] = 128
     """Characters that a model reads at once. Longer titles are read in overlapping windows."""
     max_width: PositiveInt | None = None
@@ -62,7 +72,9 @@ class Optimization(Node):
     weight_decay: NonNegativeFloat = 0.001
     """AdamW's decay, on weight matrices only."""
     warmup: Rate = 0.1
-    """Share of the steps over which the learning rate rises; a cosine then takes it to zero."""
+    """Share of the steps over which the learning rate rises."""
+    decay: Annotated[Literal["cosine", "exponential"], ADDED] = "cosine"
+    """How it then falls: along a cosine to zero, or exponentially to a fiftieth."""
     clip: PositiveFloat = 1.0
     """Largest gradient norm."""
     evaluations: PositiveInt = 10
@@ -133,7 +145,7 @@ class RDropConfig(Node):
 
 class AttackConfig(Node):
     type: Literal["none", "fgm", "pgd"] = "fgm"
-    """Adversarial perturbation of the character embeddings."""
+    """Adversarial perturbation of the input embeddings."""
     epsilon: PositiveFloat = 1.0
     """Norm of the perturbation."""
     steps: PositiveInt = 3
@@ -155,18 +167,28 @@ class AwpConfig(Node):
     """Norm of the step on a tensor before clipping, as a share of the tensor's norm."""
 
 
-class Recipe(Optimization):
+class Finetuning(Optimization):
+    lr: PositiveFloat = 1e-3
+    """Peak learning rate of all but the pretrained encoder."""
+    attack: AttackConfig = AttackConfig()
+    awp: AwpConfig = AwpConfig()
+
+    def settled_by(self) -> float:
+        """The share of the steps by which every setting is active."""
+        return max(self.warmup, 0 if self.awp.gate == "never" else self.awp.deadline)
+
+
+class Recipe(Finetuning):
     """A span model and how it is trained."""
 
     body: Annotated[EncoderBody | CompactBody, Field(discriminator="type")] = EncoderBody()
     head: HeadConfig = HeadConfig()
-    lr: PositiveFloat = 1e-3
-    """Peak learning rate of all but the pretrained encoder."""
     poly: list[Annotated[float, Field(ge=-1)]] = [2.5, 1.5]
     """Poly-N's epsilons; an empty list is plain cross-entropy."""
     rdrop: RDropConfig = RDropConfig()
-    attack: AttackConfig = AttackConfig()
-    awp: AwpConfig = AwpConfig()
+
+    def settled_by(self) -> float:
+        return max(super().settled_by(), self.rdrop.start if self.rdrop.weight else 0)
 
 
 class TuneConfig(Node):
@@ -182,17 +204,22 @@ class TuneConfig(Node):
     """ASHA lets one trial in this many pass a rung."""
 
 
-class DistillConfig(Node):
+class Teaching(Node):
     teachers_per_title: PositiveInt | None = None
     """Folds that label each title, taking turns. Default: all."""
     titles: PositiveInt | None = None
     """Label about this many unlabelled titles at most."""
+    gold_weight: Share = 0.7
+    """On labelled titles, the weight of the gold labels; the rest goes to the out-of-fold predictions."""
+
+
+class DistillConfig(Teaching):
+    fill: Annotated[NonNegativeInt, ADDED] = 0
+    """With fewer unlabelled titles than this, recombine training titles to make up the rest, 8 for each at most."""
     min_prob: Annotated[float, Field(gt=0, le=0.2)] = 0.02
     """Soft labels below this probability are left out."""
     gold_repeats: PositiveInt = 1
     """Times that the student sees each labelled title in an epoch."""
-    gold_weight: Share = 0.7
-    """On labelled titles, the weight of the gold spans; the rest goes to the out-of-fold predictions."""
 
 
 class ExportConfig(Node):
@@ -219,17 +246,44 @@ class ResourceConfig(Node):
     """Time between checkpoints."""
 
 
-class Config(Node):
+class RunConfig(Node):
+    """What every task's run has."""
+
+    task: ClassVar[str]
     seed: NonNegativeInt = 0
     """Seeds the splits, the batches, the weights and the search."""
-    data: DataConfig = DataConfig()
+    data: Files
     encoder: EncoderConfig = EncoderConfig()
-    pretrain: PretrainConfig = PretrainConfig()
-    train: Recipe = Recipe()
-    """The teachers' recipe, and the first trial of the search."""
+    train: Finetuning
     tune: TuneConfig = TuneConfig()
     folds: Annotated[int, Field(ge=2)] = 5
     """Folds of `train`, each of which gives one teacher."""
+    distill: Teaching
+    student: Finetuning
+    export: ExportConfig = ExportConfig()
+    resources: ResourceConfig = ResourceConfig()
+
+    def cuts(self) -> dict[str, object]:
+        """Ways to do less than the full-size recipe, each with whether this run takes it."""
+        full = type(self).model_validate({})
+        return {
+            f"a {self.encoder.layers}-layer encoder": self.encoder.layers,
+            f"{self.tune.trials} trials": self.tune.trials < full.tune.trials,
+            f"search on at most {self.tune.titles} titles": self.tune.titles and self.tune.trials > 1,
+            f"{self.folds} folds": self.folds < full.folds,
+            f"teacher epochs: {self.train.epochs:g}": self.train.epochs < full.train.epochs,
+            "no FGM": self.train.attack.type == "none",
+            f"teachers a title: {self.distill.teachers_per_title}": self.distill.teachers_per_title,
+            f"at most {self.distill.titles} titles distilled": self.distill.titles,
+        }
+
+
+class Config(RunConfig):
+    task = "ner"
+    data: DataConfig = DataConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    train: Recipe = Recipe()
+    """The teachers' recipe, and the first trial of the search."""
     threshold: Annotated[float, Field(ge=0.1, lt=1)] = 0.4
     """Least probability of an entity."""
     distill: DistillConfig = DistillConfig()
@@ -245,5 +299,16 @@ class Config(Node):
         awp=AwpConfig(gate="never"),
     )
     """The deployed model's recipe."""
-    export: ExportConfig = ExportConfig()
-    resources: ResourceConfig = ResourceConfig()
+
+    def cuts(self) -> dict[str, object]:
+        dapt, tapt, full = self.pretrain.dapt.epochs, self.pretrain.tapt.epochs, PretrainConfig()
+        return {
+            **super().cuts(),
+            f"DAPT epochs: {dapt:g}": dapt < full.dapt.epochs,
+            f"TAPT epochs: {tapt:g}": tapt < full.tapt.epochs,
+            "compact teachers": self.train.body.type == "compact",
+            "two-step head": self.train.head.type == "two_step",
+            "no Poly loss": not self.train.poly,
+            "no R-Drop": not self.train.rdrop.weight,
+            "no AWP": self.train.awp.gate == "never",
+        }

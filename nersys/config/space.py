@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from nersys.config.loading import PACKAGE, lookup, override, read_yaml
-from nersys.config.schema import Config, Node, Recipe
+from nersys.config.schema import Finetuning, Node, RunConfig
 from nersys.errors import NersysError
 
 # A wheel holds the spaces inside the package; a checkout has them at the top.
@@ -37,10 +37,10 @@ class Dimension(Node):
 @dataclass(frozen=True)
 class Space:
     dimensions: dict[str, Dimension]
-    config: Config
+    config: RunConfig
 
     @classmethod
-    def load(cls, config: Config) -> Space:
+    def load(cls, config: RunConfig) -> Space:
         """Read `tune.space`, and check that both ends of each range are valid settings."""
         name, shipped = config.tune.space, sorted(path.stem for path in SHIPPED.glob("*.yaml"))
         if name not in shipped and not Path(name).expanduser().is_file():
@@ -67,20 +67,15 @@ class Space:
         """The default recipe's value for each key whose range holds it."""
         return {key: value for key, value in self.default_values().items() if self.dimensions[key].holds(value)}
 
-    def _extreme_recipes(self) -> Iterator[Recipe]:
+    def _extreme_recipes(self) -> Iterator[Finetuning]:
         for key, dimension in self.dimensions.items():
             for value in dimension.extremes:
                 yield override(self.config, {**dimension.when, key: value}).train
 
     def first_rung(self) -> int:
         """The first evaluation by which every trial has trained for a whole interval with all its settings active."""
-        recipes = [self.config.train, *self._extreme_recipes()]
-        starts = [recipe.warmup for recipe in recipes]
-        if any(recipe.rdrop.weight for recipe in recipes):
-            starts += [recipe.rdrop.start for recipe in recipes]
-        if any(recipe.awp.gate != "never" for recipe in recipes):
-            starts += [recipe.awp.deadline for recipe in recipes]
-        return math.ceil(round(max(starts) * self.config.train.evaluations, 6)) + 1
+        settled = max(recipe.settled_by() for recipe in (self.config.train, *self._extreme_recipes()))
+        return math.ceil(round(settled * self.config.train.evaluations, 6)) + 1
 
 
 def _dimension(key: str, entry: Any) -> Dimension:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -36,11 +37,12 @@ class Examples:
     tokens: Tokens
     spans: SpanTable = field(default_factory=lambda: SpanTable.of([]))
 
-    def __len__(self) -> int:
-        return len(self.tokens.lengths)
+    @property
+    def lengths(self) -> Ints:
+        return self.tokens.lengths
 
     def batch(self, titles: Ints, window: int) -> Batch:
-        row, offset, length = split_windows(self.tokens.lengths[titles], window)
+        row, offset, length = split_windows(self.lengths[titles], window)
         spans = self.spans.of_rows(titles[row])
         spans = spans.moved(spans.row, -offset[spans.row])
         whole = (spans.start >= 0) & (spans.end <= length[spans.row])
@@ -55,28 +57,44 @@ def group_by_length(lengths: Ints, batch_size: int, rng: np.random.Generator) ->
     return [order[start : start + batch_size] for start in rng.permutation(np.arange(0, len(order), batch_size))]
 
 
+class _Measured(Protocol):
+    @property
+    def lengths(self) -> Ints: ...
+
+
+E = TypeVar("E", bound=_Measured)
+
+
 @dataclass(frozen=True)
-class Shards:
+class Shards(Generic[E]):
     """A data set in pieces that are loaded on demand."""
 
     sizes: Sequence[int]
-    load: Callable[[int], Examples]
+    load: Callable[[int], E]
 
     @classmethod
-    def of(cls, examples: Examples) -> Shards:
-        return cls([len(examples)], lambda _: examples)
+    def of(cls, examples: E) -> Shards[E]:
+        return cls([len(examples.lengths)], lambda _: examples)
 
     def steps_per_epoch(self, batch_size: int) -> int:
         return sum(-(-size // batch_size) for size in self.sizes)
 
-    def batches(self, batch_size: int, window: int, seed: int, skip: int = 0) -> Iterator[Batch]:
-        """Endless batches from step `skip` on. They depend on the seed alone, so every worker sees the same ones."""
+    def picks(self, batch_size: int, seed: int, skip: int) -> Iterator[tuple[E, Ints]]:
+        """A shard and its rows for each step from `skip` on. Only the seed decides them, so all workers agree."""
         for epoch in itertools.count():
             for shard in np.random.default_rng([seed, epoch]).permutation(len(self.sizes)).tolist():
                 steps = -(-self.sizes[shard] // batch_size)
                 if skip < steps:
                     examples = self.load(shard)
                     rng = np.random.default_rng([seed, epoch, shard])
-                    for titles in group_by_length(examples.tokens.lengths, batch_size, rng)[skip:]:
-                        yield examples.batch(titles, window)
+                    for rows in group_by_length(examples.lengths, batch_size, rng)[skip:]:
+                        yield examples, rows
                 skip = max(0, skip - steps)
+
+    def batches(self: Shards[Examples], batch_size: int, window: int, seed: int, skip: int = 0) -> Iterator[Batch]:
+        return (examples.batch(titles, window) for examples, titles in self.picks(batch_size, seed, skip))
+
+
+def spread(count: int, repeats: int, shards: int) -> list[Ints]:
+    """Share `count` labelled rows out over the shards of soft labels, so that both kinds are seen throughout."""
+    return np.array_split(np.tile(np.random.default_rng(0).permutation(count), repeats), shards or 1)

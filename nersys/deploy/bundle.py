@@ -1,8 +1,10 @@
-"""The exported model folder: `model.json` and the ONNX graphs that it names."""
+"""The exported model folder: `model.json` and the files that it names."""
 
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -10,43 +12,68 @@ import orjson
 from nersys.errors import NersysError
 from nersys.storage import Folder
 
-FORMAT = 1
+FORMAT = 2  # which added linkers. An extraction model is still written as format 1, so that older releases open it.
 DESCRIPTION = "model.json"
+_STORED = re.compile(r"(int8|fp16|fp32|entities|history|tokenizer)-[0-9a-f]{12}\.(onnx|kb|json)")
+_KINDS = {"ner": "an extraction model, for `nersys predict`", "link": "a linker, for `nersys link predict`"}
 
 
-def graph_name(precision: str, graph: bytes) -> str:
-    """Named by content, so that a new graph never overwrites one that a description still points to."""
-    return f"{precision}-{hashlib.sha256(graph).hexdigest()[:12]}.onnx"
+def stored_name(name: str, content: bytes) -> str:
+    """Named by content, so that a new file never overwrites one that a description still points to."""
+    kind, _, suffix = name.partition(".")
+    return f"{kind}-{hashlib.sha256(content).hexdigest()[:12]}.{suffix}"
 
 
-def read_description(folder: Folder) -> dict[str, Any]:
+def store(folder: Folder, name: str, content: bytes) -> str:
+    folder.write(name := stored_name(name, content), content)
+    return name
+
+
+def read_description(folder: Folder, task: str | None = None) -> dict[str, Any]:
     if not folder.has(DESCRIPTION):
         hint = f"Did you mean {folder / 'model'}?" if folder.has("model") else "`nersys fit` writes one to RUN/model."
         raise NersysError(f"{folder} is not a nersys model: it has no {DESCRIPTION}. {hint}")
     try:
-        description: dict[str, Any] = folder.read_json(DESCRIPTION)
+        description: dict[str, Any] = {"task": "ner", **folder.read_json(DESCRIPTION)}
         newer = description["format"] > FORMAT
     except (orjson.JSONDecodeError, KeyError, TypeError):
         raise NersysError(f"{folder.file(DESCRIPTION)} is damaged. Copy or export the model again.") from None
     if newer:
         raise NersysError(f"{folder} has model format {description['format']}; this nersys reads {FORMAT}. Upgrade it.")
+    if task and description["task"] != task:
+        raise NersysError(f"{folder} is {_KINDS[description['task']]}. What is needed here is {_KINDS[task]}.")
     return description
 
 
-def read_graph(folder: Folder, name: str) -> bytes:
-    graph = folder.read(name) if folder.has(name) else b""
-    if graph_name(name.partition("-")[0], graph) != name:
+def read_stored(folder: Folder, name: str) -> bytes:
+    content = folder.read(name) if folder.has(name) else b""
+    if stored_name(re.sub(r"-[0-9a-f]+", "", name), content) != name:
         raise NersysError(f"{folder.file(name)} is missing or damaged. Copy or export the model again.")
-    return graph
+    return content
+
+
+def _names(tree: Any) -> Iterator[str]:
+    if isinstance(tree, str):
+        yield tree
+    else:
+        yield from (name for branch in tree.values() for name in _names(branch))
+
+
+def contents(folder: Folder) -> Iterator[tuple[str, bytes]]:
+    """All that a model consists of, the description last."""
+    description = read_description(folder)
+    for name in sorted({*_names(description["graphs"]), *_names(description.get("files", {}))}):
+        yield name, read_stored(folder, name)
+    yield DESCRIPTION, folder.read(DESCRIPTION)
 
 
 def publish(source: Folder, target: Folder) -> None:
-    """Copy a model so that `target` holds a whole one at every moment: graphs first, and the description last."""
-    graphs = set(read_description(source)["graphs"].values())
-    for name in [*graphs, DESCRIPTION]:
-        content = source.read(name)
+    """Copy a model so that `target` holds a whole one at every moment."""
+    names = set()
+    for name, content in contents(source):
+        names.add(name)
         if not target.has(name) or target.read(name) != content:
             target.write(name, content)
     for name in target.names():
-        if name.endswith(".onnx") and name.startswith(("int8-", "fp16-", "fp32-")) and name not in graphs:
+        if _STORED.fullmatch(name) and name not in names:
             target.delete(name)

@@ -1,30 +1,41 @@
-"""Export a span model at the lowest precision that keeps its accuracy, for CPUs and for CUDA."""
+"""Export a span model. Its graph takes `ids` [batch, length] and `lengths`, and gives `spans` [n, 3] and `probs`."""
 
 from __future__ import annotations
 
-import itertools
-import time
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 import nersys
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import micro_f1
 from nersys.data.spans import Record, SpanTable
 from nersys.deploy import bundle
-from nersys.deploy.graphs import Feed, fp16_graph, fp32_graph, int8_graph
-from nersys.deploy.predictor import Predictor, has_cuda
-from nersys.errors import NersysError
+from nersys.deploy.graphs import Feed, fp16_graph, int8_graph, trace
+from nersys.deploy.ladder import choose_graphs
+from nersys.deploy.predictor import Predictor
 from nersys.ner.model import SpanModel
 from nersys.storage import Folder
 from nersys.training.device import inference
 
-_LADDERS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "fp32")}
 _SMALL_DEV = 2000  # titles; unlabelled ones fill the sample up to this
 _CALIBRATION_TITLES = 256
+
+
+class _Candidates(nn.Module):
+    def __init__(self, model: SpanModel, floor: float) -> None:
+        super().__init__()
+        self.model, self.body, self.floor = model, model.body, floor
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.candidates(ids, lengths, self.floor)
+
+
+def fp32_graph(model: SpanModel, floor: float) -> bytes:
+    example = {"ids": torch.ones(3, 7, dtype=torch.int64), "lengths": torch.tensor([7, 5, 2])}
+    return trace(_Candidates(model, floor), example, ["spans", "probs"], "ids")
 
 
 def expected_f1(entities: SpanTable, beliefs: SpanTable) -> float:
@@ -64,26 +75,16 @@ def _feeds(model: SpanModel, texts: Sequence[str]) -> Iterator[Feed]:
         yield {"ids": tokens.ids[None], "lengths": tokens.lengths}
 
 
-def _titles_a_second(predictor: Predictor, texts: Sequence[str]) -> float:
-    """Text in to entities out, for about a second."""
-    started, count, size = time.perf_counter(), 0, 16
-    while (elapsed := time.perf_counter() - started) < 1:
-        count += len(predictor.predict(itertools.islice(itertools.cycle(texts), size)))
-        size = min(4 * size, _SMALL_DEV)
-    return count / elapsed
-
-
 def export(
     model: SpanModel, decoder: Decoder, dev: Sequence[Record], unlabelled: Sequence[str], max_loss: float, out: Folder
 ) -> dict[str, Any]:
     """Write a model folder to `out`. `unlabelled` calibrates int8, so it must hold no dev or test titles."""
     description: dict[str, Any] = {
-        "format": bundle.FORMAT,
+        "format": 1,
         "nersys": nersys.__version__,
         **vars(model.schema),
         "decoder": decoder.to_json(),
         "tokenizer": model.tokenizer.to_json(),
-        "graphs": {},
     }
     judge = _Judge(model, decoder, dev, unlabelled)
     fp32 = fp32_graph(model, decoder.threshold)
@@ -92,29 +93,13 @@ def export(
         "fp16": lambda: fp16_graph(fp32),
         "int8": lambda: int8_graph(fp32, _feeds(model, unlabelled)),
     }
-
-    @cache
-    def attempt(precision: str, device: str) -> tuple[bytes, dict[str, Any]]:
-        graph = builders[precision]()
-        predictor = Predictor(description, graph, device)
-        return graph, {"precision": precision, "bytes": len(graph), "scored_on": predictor.device, **judge(predictor)}
-
-    chosen: dict[str, Any] = {}
-    for target, ladder in _LADDERS.items():
-        refused = []
-        for precision in ladder:
-            graph, scores = attempt(precision, "cuda" if target == "cuda" and has_cuda() else "cpu")
-            if scores["loss"] <= max_loss or precision == "fp32":
-                break
-            refused.append(scores)
-        if scores["loss"] > max(max_loss, 0.02):
-            raise NersysError(
-                f"Even the fp32 graph loses {scores['loss']:.3f} F1: this encoder does not export to ONNX."
-            )
-        description["graphs"][target] = bundle.graph_name(precision, graph)
-        out.write(description["graphs"][target], graph)
-        chosen[target] = {**scores, "refused": refused}
-        if scores["scored_on"] == target:
-            chosen[target]["titles_a_second"] = _titles_a_second(Predictor(description, graph, target, 1), judge.texts)
-    out.write_json(bundle.DESCRIPTION, description)
+    names, chosen = choose_graphs(
+        lambda precision: {"spans": builders[precision]()},
+        lambda graphs, device, threads: Predictor(description, graphs["spans"], device, threads),
+        judge,
+        judge.texts,
+        max_loss,
+        out,
+    )
+    out.write_json(bundle.DESCRIPTION, description | {"graphs": {on: parts["spans"] for on, parts in names.items()}})
     return {"torch_f1": judge.f1, "graphs": chosen}

@@ -1,4 +1,4 @@
-"""A span model as ONNX graphs. Inputs: `ids` [batch, length] and `lengths`. Outputs: `spans` [n, 3] and `probs`."""
+"""Torch modules as ONNX graphs, in fp32, fp16 and int8."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,43 +19,30 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import Tensor, nn
 
 from nersys.data.spans import Ints
-from nersys.ner.model import SpanModel
 
 Feed = dict[str, Ints]
-
-
-class _Candidates(nn.Module):
-    def __init__(self, model: SpanModel, floor: float) -> None:
-        super().__init__()
-        self.model, self.body, self.floor = model, model.body, floor
-
-    def forward(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.candidates(ids, lengths, self.floor)
 
 
 def _in_body(node: onnx.NodeProto) -> bool:
     return bool(node.name.startswith("/body/"))
 
 
-def fp32_graph(model: SpanModel, floor: float) -> bytes:
-    example = torch.ones(3, 7, dtype=torch.int64), torch.tensor([7, 5, 2])
+def trace(module: nn.Module, example: Mapping[str, Tensor], outputs: list[str], matrix: str) -> bytes:
+    """An fp32 graph. The first axis of each input and output is free, and so is the second of the input `matrix`."""
+    axes = {name: {0: f"{name}_rows"} for name in (*example, *outputs)}
+    axes[matrix][1] = f"{matrix}_columns"
     buffer: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         # The tracing exporter keeps an LSTM's time axis dynamic, and takes a second where dynamo takes many.
         torch.onnx.export(
-            _Candidates(model, floor).eval(),
-            example,
+            module.eval(),
+            tuple(example.values()),
             buffer,
             dynamo=False,
             opset_version=20,
-            input_names=["ids", "lengths"],
-            output_names=["spans", "probs"],
-            dynamic_axes={
-                "ids": {0: "batch", 1: "length"},
-                "lengths": {0: "batch"},
-                "spans": {0: "n"},
-                "probs": {0: "n"},
-            },
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_axes=axes,
         )
     return bytes(buffer.getvalue())
 
@@ -68,6 +55,14 @@ def fp16_graph(fp32: bytes) -> bytes:
         return bytes(convert_float_to_float16(model, keep_io_types=True, node_block_list=head).SerializeToString())
 
 
+def _quantise(graph: onnx.GraphProto, matrix: onnx.TensorProto, axis: int, levels: int) -> None:
+    """Turn `matrix` into int8, and add NAME.scales, with one scale for each row (`axis` 1) or column (0)."""
+    values = numpy_helper.to_array(matrix)
+    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=axis == 1), 1e-12) / levels
+    graph.initializer.append(numpy_helper.from_array(scales, f"{matrix.name}.scales"))
+    matrix.CopyFrom(numpy_helper.from_array(np.round(values / scales).astype(np.int8), matrix.name))
+
+
 def _shrink_embeddings(graph: onnx.GraphProto) -> None:
     """Store each embedding table as int8 with a scale a row, and widen only the rows that are looked up."""
     tables = {t.name: t for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT and len(t.dims) == 2}
@@ -77,10 +72,7 @@ def _shrink_embeddings(graph: onnx.GraphProto) -> None:
             nodes.append(node)
             continue
         (name, indexes), out = node.input, node.output[0]
-        table = numpy_helper.to_array(tables[name])
-        scales = np.maximum(np.abs(table).max(axis=1, keepdims=True), 1e-12) / 127
-        tables[name].CopyFrom(numpy_helper.from_array(np.round(table / scales).astype(np.int8), name))
-        graph.initializer.append(numpy_helper.from_array(scales, f"{name}.scales"))
+        _quantise(graph, tables[name], axis=1, levels=127)
         nodes += [
             helper.make_node("Gather", [name, indexes], [f"{out}.int8"]),
             helper.make_node("Cast", [f"{out}.int8"], [f"{out}.float"], to=onnx.TensorProto.FLOAT),
@@ -123,4 +115,45 @@ def int8_graph(fp32: bytes, feeds: Iterator[Feed]) -> bytes:
     finally:
         logging.disable(logging.NOTSET)
     _shrink_embeddings(model.graph)
+    return bytes(model.SerializeToString())
+
+
+def row_int8_graph(fp32: bytes) -> bytes:
+    """A scale for each token, found as it runs. A transformer's outliers ruin static scales, and a scale for the whole
+    batch, which is all that ONNX Runtime's own quantiser offers, would let texts change each other's results."""
+    model = onnx.load_from_string(fp32)
+    graph, nodes, scaled = model.graph, [], set()
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    constants = {
+        "last_axis": np.array([-1]),
+        "step": np.float32(1 / 127),
+        "zero": np.uint8(128),
+        "tiny": np.float32(1e-9),
+    }
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    for node in graph.node:
+        if node.op_type != "MatMul" or node.input[1] not in weights:
+            nodes.append(node)
+            continue
+        (x, name), out = node.input, node.output[0]
+        if name not in scaled:
+            _quantise(graph, weights[name], axis=0, levels=63)  # 7 bits, as in `int8_graph`
+        if x not in scaled:  # queries, keys and values share theirs
+            nodes += [
+                helper.make_node("Abs", [x], [f"{x}.sizes"]),
+                helper.make_node("ReduceMax", [f"{x}.sizes", "last_axis"], [f"{x}.largest"]),
+                helper.make_node("Max", [f"{x}.largest", "tiny"], [f"{x}.scales"]),
+                helper.make_node("Div", [x, f"{x}.scales"], [f"{x}.unit"]),
+                helper.make_node("QuantizeLinear", [f"{x}.unit", "step", "zero"], [f"{x}.uint8"]),
+            ]
+        scaled |= {x, name}
+        product = [f"{x}.uint8", name, "step", f"{name}.scales", "zero"]
+        nodes += [
+            helper.make_node("MatMulIntegerToFloat", product, [f"{out}.unit"], domain="com.microsoft"),
+            helper.make_node("Mul", [f"{out}.unit", f"{x}.scales"], [out]),
+        ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    _shrink_embeddings(graph)
     return bytes(model.SerializeToString())

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from nersys.cores import usable_cores
@@ -17,20 +14,12 @@ from nersys.data.decoding import Decoder
 from nersys.data.spans import Entity, Ints, Span, SpanTable, spans_of
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import find_spans, from_candidates
-from nersys.deploy.bundle import read_description, read_graph
-from nersys.errors import NersysError
+from nersys.deploy.bundle import read_description, read_stored
+from nersys.deploy.sessions import BATCH_TOKENS, device_in_use, in_threads, on_best_device, open_session
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
     from _typeshed import StrPath
-
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_BATCH_TOKENS = {"cpu": 512, "cuda": 16384}  # on a CPU, what keeps the activations in its cache
-_TITLES_A_THREAD = 32, 2048  # fewest and most at a time
-
-
-def has_cuda() -> bool:
-    return _CUDA in onnxruntime.get_available_providers()
 
 
 def scores(spans: SpanTable) -> NDArray[np.float64]:
@@ -48,28 +37,17 @@ class Predictor:
         self._tokenizer = Tokenizer(**description["tokenizer"])
         self._decoder = Decoder(**description["decoder"])
         self._threads = threads or usable_cores()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # whole batches in parallel scale better than single operators
-        options.enable_mem_pattern = False  # it plans anew for each shape, and shapes rarely repeat
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(graph, options, [_CUDA, _CPU] if device == "cuda" else [_CPU])
-        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        self._session = open_session(graph, device)
+        self.device = device_in_use(self._session)
 
     @classmethod
     def load(cls, location: StrPath | Folder, device: str = "auto", threads: int | None = None) -> Predictor:
-        if device not in ("auto", "cpu", "cuda") or (threads is not None and threads < 1):
-            raise NersysError(
-                f"Expected a device of auto, cpu or cuda and 1 or more threads, found {device!r} and {threads}."
-            )
         folder = Folder.at(location)
-        description = read_description(folder)
-        if device != "cpu" and has_cuda():
-            predictor = cls(description, read_graph(folder, description["graphs"]["cuda"]), "cuda", threads)
-            if predictor.device == "cuda":
-                return predictor
-        if device == "cuda":
-            raise NersysError("ONNX Runtime cannot use a GPU here. Install onnxruntime-gpu in place of onnxruntime.")
-        return cls(description, read_graph(folder, description["graphs"]["cpu"]), "cpu", threads)
+        description = read_description(folder, "ner")
+        graphs = description["graphs"]
+        return on_best_device(
+            device, threads, lambda on: cls(description, read_stored(folder, graphs[on]), on, threads)
+        )
 
     def predict(self, texts: Iterable[str]) -> list[list[Entity]]:
         """The entities of each title, in order of their start. They never overlap."""
@@ -79,13 +57,7 @@ class Predictor:
         for i, title in enumerate(titles):
             if not isinstance(title, str):
                 raise TypeError(f"Title {i} is {title!r}, not a string.")
-        fewest, most = _TITLES_A_THREAD
-        size = min(max(fewest, -(-len(titles) // self._threads)), most)
-        if len(titles) <= size:
-            return self._entities(titles)
-        with ThreadPoolExecutor(self._threads) as pool:
-            parts = pool.map(self._entities, (titles[i : i + size] for i in range(0, len(titles), size)))
-            return list(itertools.chain.from_iterable(parts))
+        return in_threads(self._entities, titles, self._threads)
 
     def spans(self, texts: Iterable[str]) -> list[list[Span]]:
         """As `predict`, in the form that the scorers take."""
@@ -95,7 +67,7 @@ class Predictor:
         """The entities as arrays."""
         score = partial(self._score, floor=self._decoder.threshold)
         tokens = self._tokenizer.encode(texts)
-        return self._decoder(find_spans(tokens, score, self._window, self._max_width, _BATCH_TOKENS[self.device]))
+        return self._decoder(find_spans(tokens, score, self._window, self._max_width, BATCH_TOKENS[self.device]))
 
     def _score(self, ids: Ints, lengths: Ints, floor: float) -> SpanTable:
         spans, probs = self._session.run(None, {"ids": ids, "lengths": lengths})

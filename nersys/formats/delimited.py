@@ -88,7 +88,8 @@ def _records(source: Source, header: _Header) -> Iterator[tuple[str, dict[str, A
         yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
-def read_delimited(source: Source) -> Iterator[Row]:
+def table_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The header, and then each row under it, as their place and their cells by column."""
     csv.field_size_limit(MAX_RECORD)
     if not "".join(source.sample).strip(' ,;|\t"'):
         return
@@ -100,9 +101,17 @@ def read_delimited(source: Source) -> Iterator[Row]:
             names[i] = f"column_{i + 1}"
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise NersysError(f"{place}: the header names {repeated[0]!r} twice. Rename one of the columns.")
-    records = _records(source, header)
+    yield place, {name: name for name in names if name}
+    yield from _records(source, header)
+
+
+def read_delimited(source: Source) -> Iterator[Row]:
+    records = table_records(source)
+    place, names = next(records, ("", {}))
+    if not names:
+        return
     first = list(itertools.islice(records, 100))
-    title = title_field(source, [name for name in names if name], [fields for _, fields in first], place)
+    title = title_field(source, names, [fields for _, fields in first], place)
     for place, fields in itertools.chain(first, records):
         if "entities" in fields:  # written by us
             fields = {k: v[1:] if v[:1] == "'" and _FORMULA.match(v) else v for k, v in fields.items()}

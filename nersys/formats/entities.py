@@ -59,7 +59,7 @@ def _span(text: str, start: Any, end: Any, label: Any, quote: str | None = None,
     raise NersysError(f"the entity {quote!r} is not at {start}..{end}, where the title has {text[start:end]!r}")
 
 
-def _entity(text: str, item: Any) -> Iterator[Span]:
+def entity_spans(text: str, item: Any) -> Iterator[Span]:
     if isinstance(item, list):  # doccano
         start, end, label = item
         yield _span(text, start, end, label)
@@ -107,7 +107,7 @@ def read_spans(text: str, fields: Mapping[str, Any], source: Source, place: str)
                 for start, end in places
             ]
         else:
-            spans = [span for item in items or () for span in _entity(text, item)]
+            spans = [span for item in items or () for span in entity_spans(text, item)]
     except NersysError as error:
         raise NersysError(f"{place}: {error}.") from None
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):

@@ -46,10 +46,7 @@ def title_field(source: Source, names: Collection[str], sample: list[Mapping[str
     return choices[0]
 
 
-def to_rows(
-    source: Source, fields: Mapping[str, Any], title: str, place: str, types: pa.Schema | None = None
-) -> Iterator[Row]:
-    """The row that `fields` stands for, or none for a task that nobody has labelled."""
+def text_in(fields: Mapping[str, Any], title: str, place: str) -> str:
     if title not in fields:
         raise NersysError(f"{place}: the record has no {title!r}.")
     text = "" if fields[title] is None else fields[title]
@@ -57,6 +54,14 @@ def to_rows(
         raise NersysError(f"{place}: {title!r} must be text, found {str(text)[:40]}.")
     if _SURROGATE.search(check_title(text, place)):
         raise NersysError(f"{place}: the title holds half of a UTF-16 pair, as when an emoji is cut in two.")
+    return text
+
+
+def to_rows(
+    source: Source, fields: Mapping[str, Any], title: str, place: str, types: pa.Schema | None = None
+) -> Iterator[Row]:
+    """The row that `fields` stands for, or none for a task that nobody has labelled."""
+    text = text_in(fields, title, place)
     spans = read_spans(text, fields, source, place) if source.labelled else ()
     if spans is not None:
         others = without_labels(fields) if source.labelled else fields

@@ -41,7 +41,7 @@ def _parse(text: str, source: Source, line: int) -> Any:
         raise NersysError(f"{source.at(line)}: the JSON is nested too deeply, or holds an enormous number.") from None
 
 
-def _records(source: Source) -> Iterator[tuple[str, Any]]:
+def _values(source: Source) -> Iterator[tuple[str, Any]]:
     if _opening(source).startswith("["):
         for number, record in enumerate(_parse(source.text(), source, 1), start=1):
             yield f"{source.name}, record {number}", record
@@ -51,15 +51,28 @@ def _records(source: Source) -> Iterator[tuple[str, Any]]:
             yield source.at(number), _parse(line, source, number)
 
 
-def read_json(source: Source) -> Iterator[Row]:
-    title = None
-    for place, record in _records(source):
+def json_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object with its place in the file."""
+    for place, record in _values(source):
         if not isinstance(record, dict):
             raise NersysError(f'{place}: expected an object such as {{"text": ...}}, found {str(record)[:40]!r}.')
-        if "text" not in record and all(isinstance(record.get(key), str) for key in _CONTEXT):
-            left, mention, right = (record.pop(key) for key in _CONTEXT)
-            labels = {"mention_data": [{"mention": mention, "offset": len(left)}]} if source.labelled else {}
-            record = {"text": left + mention + right, **record, **labels}
+        yield place, record
+
+
+def join_context(record: dict[str, Any]) -> dict[str, Any] | None:
+    """Give a record that has a mention between its contexts a "text" in their place. Gives that mention."""
+    if "text" in record or not all(isinstance(record.get(key), str) for key in _CONTEXT):
+        return None
+    left, mention, right = (record.pop(key) for key in _CONTEXT)
+    record["text"] = left + mention + right
+    return {"mention": mention, "offset": len(left)}
+
+
+def read_json(source: Source) -> Iterator[Row]:
+    title = None
+    for place, record in json_records(source):
+        if (mention := join_context(record)) and source.labelled:
+            record["mention_data"] = [mention]
         if "text" not in record and isinstance(record.get("data"), dict):  # a Label Studio task
             labels = {"annotations": record.get("annotations", [])} if source.labelled else {}
             title = title or title_field(source, record["data"], [record["data"]], place)
@@ -77,12 +90,16 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, default=str).encode()
 
 
-def write_lines(rows: Iterable[Row], out: IO[bytes], shape: Shape) -> None:
-    for row in rows:
-        line = dumps(shape(row))
-        if "\u2028" in row.text or "\u2029" in row.text or "\x85" in row.text:  # some readers end a line at these
+def write_records(records: Iterable[dict[str, Any]], out: IO[bytes]) -> None:
+    for record in records:
+        line, text = dumps(record), record["text"]
+        if "\u2028" in text or "\u2029" in text or "\x85" in text:  # some readers end a line at these
             line = re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line.decode()).encode()
         out.write(line + b"\n")
+
+
+def write_lines(rows: Iterable[Row], out: IO[bytes], shape: Shape) -> None:
+    write_records(map(shape, rows), out)
 
 
 def write_array(rows: Iterable[Row], out: IO[bytes], shape: Shape) -> None:

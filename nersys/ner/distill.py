@@ -6,50 +6,67 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from nersys.config.schema import DistillConfig
-from nersys.data.batching import Examples, Shards
+from nersys.config.schema import Config, DistillConfig
+from nersys.data.batching import Examples, Shards, spread
+from nersys.data.corpus import Corpus
+from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, SpanTable
-from nersys.data.tables import from_table
-from nersys.ner.model import SpanModel
-from nersys.ner.task import examples_for
-from nersys.storage import Folder
+from nersys.data.splits import turns
+from nersys.data.tables import from_table, to_table
+from nersys.ner.model import Schema, SpanModel
+from nersys.ner.task import SpanTask, examples_for
+from nersys.nn.pretrained import Pretrained
+
+_VOCABULARY_TITLES = 100_000
 
 
-def soft_labels(teachers: Sequence[SpanModel], texts: Sequence[str], config: DistillConfig) -> SpanTable:
-    """The mean of the teachers' probabilities. Title i is labelled by teachers i, i + 1, ... in turn."""
-    per_title = min(config.teachers_per_title or len(teachers), len(teachers))
-    found = []
-    for i, teacher in enumerate(teachers):
-        rows = np.flatnonzero((i - np.arange(len(texts))) % len(teachers) < per_title)
+def soft_labels(config: DistillConfig, teachers: Sequence[SpanModel], shard: pa.Table) -> pa.Table:
+    """The mean probabilities of the teachers whose turn each title is."""
+    texts, found = shard["text"].to_pylist(), []
+    for teacher, rows in zip(teachers, turns(len(texts), len(teachers), config.teachers_per_title), strict=True):
         spans = teacher.find([texts[row] for row in rows.tolist()], config.min_prob)
         found.append(spans.moved(rows[spans.row]))
-    mean = SpanTable.mean(found, per_title)
-    return mean[mean.prob >= config.min_prob]
+    mean = SpanTable.mean(found, min(config.teachers_per_title or len(teachers), len(teachers)))
+    return to_table(texts, mean[mean.prob >= config.min_prob], teachers[0].schema.labels)
 
 
 def student_shards(
     model: SpanModel,
     gold: Sequence[Record],
     out_of_fold: SpanTable,
-    soft: Folder,
-    sizes: dict[str, int],
+    soft: Corpus,
     config: DistillConfig,
-) -> Shards:
-    """Each shard of soft labels with an equal part of the labelled titles, so that both are seen throughout."""
+) -> Shards[Examples]:
+    """Each shard of soft labels with an equal part of the labelled titles."""
     labels = model.schema.labels
     weighted = [(SpanTable.from_records(gold, labels), config.gold_weight), (out_of_fold, 1 - config.gold_weight)]
     targets = SpanTable.concat([replace(t, prob=t.prob * np.float32(weight)) for t, weight in weighted]).sorted()
-    names = list(sizes)
-    parts = np.array_split(
-        np.tile(np.random.default_rng(0).permutation(len(gold)), config.gold_repeats), len(names) or 1
-    )
+    names, parts = list(soft.sizes), spread(len(gold), config.gold_repeats, len(soft.sizes))
 
     def load(shard: int) -> Examples:
         texts, spans = [gold[i].text for i in parts[shard]], targets.of_rows(parts[shard])
         if names:
-            more, labelled = from_table(soft.read_table(names[shard]), labels)
+            more, labelled = from_table(soft.folder.read_table(names[shard]), labels)
             texts, spans = texts + more, SpanTable.concat([spans, labelled.moved(labelled.row + len(texts))])
         return examples_for(model, texts, spans)
 
-    return Shards([len(part) + size for part, size in zip(parts, sizes.values() or [0], strict=True)], load)
+    return Shards([len(part) + size for part, size in zip(parts, soft.sizes.values() or [0], strict=True)], load)
+
+
+def student_task(
+    config: Config,
+    schema: Schema,
+    decoder: Decoder,
+    pretrained: Pretrained,
+    train: Sequence[Record],
+    dev: Sequence[Record],
+    out_of_fold: SpanTable,
+    soft: Corpus,
+    real: Corpus,
+) -> SpanTask:
+    """The vocabulary comes from `real` titles, because recombined ones would leave no character rare."""
+    texts = [record.text for record in train] + real.first(config.distill.titles).sample(_VOCABULARY_TITLES)
+    model = SpanModel.start(config.student, schema, pretrained, texts)
+    return SpanTask(model, student_shards(model, train, out_of_fold, soft, config.distill), dev, decoder, config.seed)

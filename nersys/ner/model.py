@@ -22,6 +22,7 @@ from nersys.nn.losses import rdrop_loss, span_loss
 from nersys.nn.pretrained import Pretrained, blank_transformer
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
+from nersys.training.supervised import Network
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Schema:
     max_width: int
 
 
-class SpanModel(nn.Module):
+class SpanModel(Network):
+    recipe: Recipe
+
     def __init__(self, recipe: Recipe, schema: Schema, tokenizer: Tokenizer, transformer: Any = None) -> None:
         super().__init__()
         self.recipe, self.schema, self.tokenizer = recipe, schema, tokenizer
@@ -75,6 +78,10 @@ class SpanModel(nn.Module):
         scores = self.head(self.body(ids, lengths), valid, targets)
         loss = span_loss(scores, valid, targets, self.recipe.poly)
         return loss / 2 + rdrop * rdrop_loss(scores) if rdrop else loss
+
+    @property
+    def embedding(self) -> nn.Embedding:
+        return self.body.characters
 
     def candidates(self, ids: Tensor, lengths: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         valid = band_mask(ids.shape[1], lengths, self.schema.max_width)

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
+import pyarrow as pa
 from torch import Tensor
 
+from nersys.config.schema import Recipe
 from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.decoding import Decoder
-from nersys.data.scoring import micro_f1
-from nersys.data.spans import Record, Span, SpanTable
-from nersys.ner.model import SpanModel
+from nersys.data.scoring import title_counts
+from nersys.data.spans import Ints, Record, SpanTable
+from nersys.data.tables import to_table
+from nersys.ner.model import Schema, SpanModel
 from nersys.nn.heads import Targets
-from nersys.training.adversarial import Adversary
-from nersys.training.checkpoints import Checkpoints
+from nersys.nn.pretrained import Pretrained
 from nersys.training.device import to_device
-from nersys.training.engine import TorchEngine
-from nersys.training.loop import Trainer
+from nersys.training.supervised import Supervised
 
 
 def examples_for(model: SpanModel, texts: Sequence[str], spans: SpanTable) -> Examples:
@@ -26,15 +26,15 @@ def examples_for(model: SpanModel, texts: Sequence[str], spans: SpanTable) -> Ex
     return Examples(model.tokenizer.encode(texts), spans[spans.end - spans.start <= model.schema.max_width].sorted())
 
 
-def gold_shards(model: SpanModel, records: Sequence[Record]) -> Shards:
+def gold_shards(model: SpanModel, records: Sequence[Record]) -> Shards[Examples]:
     spans = SpanTable.from_records(records, model.schema.labels)
     return Shards.of(examples_for(model, [record.text for record in records], spans))
 
 
 @dataclass(frozen=True)
-class SpanTask:
+class SpanTask(Supervised[Record, Batch]):
     model: SpanModel
-    shards: Shards
+    shards: Shards[Examples]
     dev: Sequence[Record]
     decoder: Decoder
     seed: int
@@ -57,14 +57,24 @@ class SpanTask:
         rdrop = self.model.recipe.rdrop  # on the clean pass only, which spares each adversarial pass its second draw
         return forward(ids, lengths, Targets(*targets), rdrop.weight if clean and progress >= rdrop.start else 0.0)
 
-    def predict_dev(self) -> list[list[Span]]:
+    def dev_counts(self) -> Ints:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)
-        return self.decoder(candidates).to_spans(len(self.dev), self.model.schema.labels)
+        predicted = self.decoder(candidates).to_spans(len(self.dev), self.model.schema.labels)
+        return title_counts([record.spans for record in self.dev], predicted)
 
-    def evaluate(self) -> dict[str, float]:
-        return {"f1": micro_f1([record.spans for record in self.dev], self.predict_dev())}
+    def predictions(self, records: Sequence[Record]) -> pa.Table:
+        texts = [record.text for record in records]
+        return to_table(texts, self.model.find(texts, floor=0.01), self.model.schema.labels)
 
-    def trainer(self, dtype: torch.dtype, checkpoints: Checkpoints | None = None) -> Trainer:
-        model, recipe = self.model, self.model.recipe
-        adversary = Adversary(model, model.body.characters.weight, recipe.attack, recipe.awp)
-        return Trainer(self, TorchEngine(model, recipe, dtype), recipe, self.seed, adversary, checkpoints)
+
+def teacher_task(
+    schema: Schema,
+    decoder: Decoder,
+    recipe: Recipe,
+    pretrained: Pretrained,
+    train: Sequence[Record],
+    dev: Sequence[Record],
+    seed: int,
+) -> SpanTask:
+    model = SpanModel.start(recipe, schema, pretrained, [record.text for record in train])
+    return SpanTask(model, gold_shards(model, train), dev, decoder, seed)

@@ -42,17 +42,23 @@ class CompactNetwork(nn.Module):
         nn.init.normal_(self.characters.weight, std=0.1)
         nn.init.normal_(self.bigrams.weight, std=0.01)
         self.mix = nn.Linear(2 * config.bigram_size, config.width, bias=False)
+        self.embedded = nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(GatedBlock(config.width, d, config.dropout) for d in config.dilations)
         self.topic = nn.Linear(config.width, config.width)
         self.norm = nn.LayerNorm(config.width)
+
+    @property
+    def inputs(self) -> tuple[nn.Module, int]:
+        """The module that gives the input embeddings, and how many positions come before the first character."""
+        return self.embedded, 0
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         inside = length_mask(ids, lengths)
         framed = F.pad((ids + 1) * inside, (1, 1))  # 0 stands for either end of the title
         pairs = self.bigrams((framed[:, :-1] * _BIGRAM_MULTIPLIER + framed[:, 1:]) % self.bigrams.num_embeddings)
         x = self.mix(torch.cat([pairs[:, :-1], pairs[:, 1:]], dim=-1))
-        x = self.dropout.forward(x + self.characters(ids).to(x.dtype))
+        x = self.dropout.forward(self.embedded(x + self.characters(ids).to(x.dtype)))
         mask = inside[..., None].to(x.dtype)
         for i, block in enumerate(self.blocks):
             if i == len(self.blocks) // 2:  # what the whole title is about decides many types

@@ -67,6 +67,10 @@ class EncoderNetwork(nn.Module):
         embedding: nn.Embedding = self.encoder.get_input_embeddings()
         return embedding
 
+    @property
+    def inputs(self) -> tuple[nn.Module, int]:
+        return self.characters, 1
+
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         hidden = self.encoder(**transformer_inputs(self.encoder, ids, lengths)).last_hidden_state[:, 1:-1]
         if self.lstm is not None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from nersys.config.schema import Config
 from nersys.data.checks import Contents, check
 from nersys.data.spans import Record
-from nersys.data.splits import hold_out, key_hash
+from nersys.data.splits import key_hash, keys_of, separate
 from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
 from nersys.formats.reading import read_records, read_rows
@@ -63,10 +63,6 @@ class Inputs:
     facts: dict[str, Any]  # counts, notes and the result of `check`
 
 
-def _keys(records: Iterable[Record]) -> set[str]:
-    return {title_key(record.text) for record in records} - {""}
-
-
 def _max_width(config: Config, train: list[Record]) -> int:
     most, chosen = config.data.window // 2, config.data.max_width
     if chosen and chosen > most:
@@ -79,24 +75,12 @@ def _max_width(config: Config, train: list[Record]) -> int:
 
 def _split(config: Config, files: dict[str, Contents], notes: list[str]) -> tuple[list[Record], ...]:
     train, dev, test = ([*files[name].records] if name in files else [] for name in ("train", "dev", "test"))
-    forbidden = _keys(dev) | _keys(test) | {""}
-    kept = [record for record in train if title_key(record.text) not in forbidden]
-    if len(kept) < len(train):
-        notes.append(f"{len(train) - len(kept):,} training titles are empty, or in dev or test, and were left out")
-    if "train" in files:
-        needed = config.folds + ("dev" not in files)
-        if len(_keys(kept)) >= needed and "dev" not in files:
-            kept, dev = hold_out(kept, config.data.holdout, config.seed)
-            notes.append(f"no dev file: {len(dev):,} training titles are held out as dev")
-        if len(_keys(kept)) < config.folds or not dev:
-            raise NersysError(
-                f"{config.data.train} leaves {len(_keys(kept))} distinct titles outside dev and test, "
-                f"too few for {config.folds} folds."
-            )
-        for name, records in (("train", kept), ("dev", dev)):
+    if train:
+        train, dev = separate(train, dev, test, config, notes)
+        for name, records in (("train", train), ("dev", dev)):
             if not any(record.spans for record in records):
                 raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
-    return kept, dev, test
+    return train, dev, test
 
 
 def load_inputs(config: Config, scratch: Folder) -> Inputs:
@@ -119,7 +103,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     if not held_out:  # pretraining alone: every twentieth of the first titles
         first = [text for text in itertools.islice(texts, 20 * _HELD_OUT_TITLES) if title_key(text)]
         held_out, texts = first[::20], itertools.chain(first, texts)
-    forbidden = _keys(dev) | _keys(test) | set(map(title_key, held_out))
+    forbidden = keys_of(dev) | keys_of(test) | set(map(title_key, held_out))
     unlabeled = RawTitles.write(texts, forbidden, scratch / "unlabeled")
     if data.unlabeled and not unlabeled.count:
         raise NersysError(f"{data.unlabeled} holds no titles other than held-out ones.")

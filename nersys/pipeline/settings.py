@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nersys.config.loading import override, parse_yaml, preset_config, read_yaml
-from nersys.config.schema import Config
+from nersys.config.linking import LinkConfig
+from nersys.config.loading import flatten, override, parse_yaml, preset_config, read_yaml
+from nersys.config.schema import Config, ResourceConfig, RunConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
 from nersys.pipeline.stages import CONFIG, check_run_folder
 from nersys.storage import Folder
 
-STAGES = ("pretrain", "tune", "train", "distill", "export")
-_FILES = ("train", "dev", "test", "unlabeled")
+_DEFAULTS: dict[str, RunConfig] = {"ner": Config(), "link": LinkConfig()}
+_FILES = re.compile(r"data\.(train|dev|test|unlabeled)|kb\.(files|synonyms|hypernyms)")
+_NAMES = re.compile(r"encoder\.name|other_encoders|tune\.space")  # which may be paths too
 
 
 def hardware_preset() -> str:
@@ -26,26 +29,32 @@ def hardware_preset() -> str:
         from nersys.cluster.runtime import connect
 
         with connect():
-            return "gpu" if Resources.of_cluster(Config().resources).gpus else "cpu"
+            return "gpu" if Resources.of_cluster(ResourceConfig()).gpus else "cpu"
     import torch
 
     return "gpu" if torch.cuda.is_available() else "cpu"
 
 
-def _absolute(config: Config) -> Config:
+def _absolute(config: RunConfig) -> RunConfig:
     """Local paths that still hold when a later command, or a worker, starts in another folder."""
-    paths = {f"data.{name}": getattr(config.data, name) for name in _FILES}
-    named = {"encoder.name": config.encoder.name, "tune.space": config.tune.space}
-    paths |= {key: path for key, path in named.items() if Path(path).expanduser().exists()}
-    local = {key: path for key, path in paths.items() if path and path != "-" and "://" not in path}
-    return override(config, {key: str(Path(path).expanduser().absolute()) for key, path in local.items()})
+
+    def absolute(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [absolute(key, item) for item in value]
+        if not value or value == "-" or "://" in value:
+            return value
+        path = Path(value).expanduser()
+        return str(path.absolute()) if _FILES.fullmatch(key) or path.exists() else value
+
+    settings = flatten(config.model_dump())
+    return override(config, {k: absolute(k, v) for k, v in settings if _FILES.fullmatch(k) or _NAMES.fullmatch(k)})
 
 
 @dataclass(frozen=True)
 class Plan:
     """A checked config, and how far to take it."""
 
-    config: Config
+    config: RunConfig
     origin: str  # the preset, or the run's own config
     space: Space | None
     out: Folder
@@ -59,19 +68,20 @@ class Request:
     preset: str | None = None
     config: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    task: str = "ner"
 
     def plan(self) -> Plan:
         """Resolve and check the settings. With no data and no preset named, start from the run's own config."""
         out = Folder.at(self.out)
-        check_run_folder(out)
+        check_run_folder(out, self.task)
         layers = [read_yaml(self.config) if self.config else {}, self.overrides]
-        names_data = any(key in self.overrides for key in ("data.train", "data.unlabeled")) or "data" in layers[0]
+        names_data = any(key in ("data.train", "data.unlabeled") for layer in layers for key, _ in flatten(layer))
         if out.has(CONFIG) and not (self.preset or names_data):
             origin = out.file(CONFIG)
-            config = override(Config(), parse_yaml(out.read(CONFIG), origin))
+            config = override(_DEFAULTS[self.task], parse_yaml(out.read(CONFIG), origin))
         else:
             preset = self.preset or hardware_preset()
-            origin, config = f"preset {preset}", preset_config(preset)
+            origin, config = f"preset {preset}", preset_config(preset, _DEFAULTS[self.task])
         for layer in layers:
             config = override(config, layer)
         config = _absolute(config)

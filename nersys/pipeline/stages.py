@@ -14,16 +14,17 @@ from nersys.errors import NersysError
 from nersys.pipeline.display import Display
 from nersys.storage import Folder
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 CONFIG = "config.yaml"
 _MARKER, _STARTED = "run.json", "started.json"
 _OWNED = {CONFIG, "data", "pretrain", "tune", "folds", "labels", "student", "export", "model", "test", "tensorboard"}
+_COMMANDS = {"ner": "nersys fit", "link": "nersys link fit"}
 
 
 def digest(value: Any) -> str:
     def plain(other: Any) -> Any:
-        return list(other) if isinstance(other, tuple) else other.model_dump()
+        return list(other) if isinstance(other, tuple) else other.identity()
 
     return hashlib.sha256(orjson.dumps(value, default=plain, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
 
@@ -37,24 +38,33 @@ class Stage:
     result: dict[str, Any]
 
 
-def check_run_folder(folder: Folder) -> None:
+def task_of(folder: Folder) -> str:
+    if not folder.has(_MARKER):
+        raise NersysError(f"{folder} is not a nersys run: it has no {_MARKER}. Give the --out folder of a `fit`.")
+    task: str = folder.read_json(_MARKER).get("task", "ner")  # format 1 had no other
+    return task
+
+
+def check_run_folder(folder: Folder, task: str) -> None:
     """Refuse a folder where a run would replace something that it did not write."""
     if folder.has(_MARKER):
         found = folder.read_json(_MARKER).get("format")
         if not isinstance(found, int) or found > FORMAT:
             raise NersysError(f"{folder} has run format {found}; this nersys reads {FORMAT}. Upgrade it.")
-    elif clashes := (_OWNED | {"summary.json", "report.html"}) & set(folder.names()):
+        if (other := task_of(folder)) != task:
+            raise NersysError(f"{folder} is a run of `{_COMMANDS[other]}`, not of `{_COMMANDS[task]}`.")
+    elif clashes := (_OWNED | {"summary.json", "report.html", "clean", "encoders"}) & set(folder.names()):
         raise NersysError(
             f"{folder} is not a nersys run, and a run would replace its {min(clashes)}. Choose another --out."
         )
 
 
 class RunFolder:
-    def __init__(self, folder: Folder, display: Display) -> None:
+    def __init__(self, folder: Folder, task: str, display: Display) -> None:
         self.folder, self.display = folder, display
         self.results: dict[str, dict[str, Any]] = {}
-        check_run_folder(folder)
-        folder.write_json(_MARKER, {"format": FORMAT})
+        check_run_folder(folder, task)
+        folder.write_json(_MARKER, {"format": FORMAT, "task": task})
 
     def is_done(self, name: str, inputs: Any) -> bool:
         folder = self.folder / name

@@ -40,7 +40,7 @@ class MlmTask:
     def __init__(
         self,
         pretrained: Pretrained,
-        shards: Shards,
+        shards: Shards[Examples],
         held_out: Sequence[str],
         config: PretrainConfig,
         batch_size: int,

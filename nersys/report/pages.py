@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from nersys.report.summary import check_rows, score_rows, search_line, summary_r
 
 _WORST_TITLES = 20
 _MOST_ROWS = 80  # in a plot of types
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nersys.report"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 
@@ -51,7 +52,17 @@ def _data_section(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_page(found: dict[str, Any]) -> str:
-    return _TEMPLATES.get_template("check.html").render(data=_data_section(found))
+    return TEMPLATES.get_template("check.html").render(data=_data_section(found))
+
+
+def explanation_page(explanations: Sequence[tuple[str, str, Sequence[tuple[str, float]]]]) -> str:
+    """Each word comes with the noise that it can take. The shade follows its logarithm, the information lost."""
+    shaded = []
+    for mention, answer, words in explanations:
+        kept = [-math.log(noise) for _, noise in words]
+        shades = [0.85 * (value - min(kept)) / max(max(kept) - min(kept), 1e-9) for value in kept]
+        shaded.append((mention, answer, [(word, shade) for (word, _), shade in zip(words, shades, strict=True)]))
+    return TEMPLATES.get_template("explain.html").render(explanations=shaded)
 
 
 def _curves(results: dict[str, Any]) -> list[Markup]:
@@ -111,14 +122,19 @@ def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
     }
 
 
-def run_page(results: dict[str, Any], dev: Sequence[Record], predicted: SpanLists) -> str:
-    """The report of a finished run. `predicted` is what its exported model finds in `dev`."""
+def render_run(template: str, results: dict[str, Any], **findings: Any) -> str:
+    """The sections that every run's report has, and then the task's own."""
     folds = results["folds"]["folds"]
     spread = {f"fold-{i}": [fold["held_out_f1"], *fold["held_out_interval"]] for i, fold in enumerate(folds)}
-    return _TEMPLATES.get_template("run.html").render(
+    return TEMPLATES.get_template(template).render(
         summary=summary_rows(results),
         curves=[*_curves(results), plots.intervals("Fold spread: out-of-fold F1", spread)],
         search=_search(results["tune"]) if "tune" in results else None,
-        accuracy=_accuracy(dev, predicted),
-        data={**_data_section(results["data"]["check"]), "warnings": results["data"]["notes"]},
+        **findings,
     )
+
+
+def run_page(results: dict[str, Any], dev: Sequence[Record], predicted: SpanLists) -> str:
+    """The report of a finished extraction run. `predicted` is what its exported model finds in `dev`."""
+    data = {**_data_section(results["data"]["check"]), "warnings": results["data"]["notes"]}
+    return render_run("ner.html", results, accuracy=_accuracy(dev, predicted), data=data)

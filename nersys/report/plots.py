@@ -105,3 +105,12 @@ def search_history(axes: Axes, trials: Sequence[Mapping[str, Any]]) -> None:
     axes.set(xlabel="trial", ylabel="dev F1")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
+
+
+@_figure
+def roc_curves(axes: Axes, rates: Mapping[str, Any]) -> None:
+    for name, (false, true) in rates.items():
+        axes.plot(false, true, label=name)
+    axes.set(xlabel="links taken for NIL", ylabel="NILs found")
+    if rates:
+        axes.legend(loc="lower right")

@@ -44,6 +44,20 @@ def score_rows(scores: dict[str, Any]) -> list[list[str]]:
     return [["Type", "Precision", "Recall", "F1", "Gold"], *rows]
 
 
+def link_rows(scores: dict[str, Any]) -> list[list[str]]:
+    names = {
+        "f1": "F1",
+        "in_kb_accuracy": "Accuracy on mentions that are in the KB",
+        "nil_accuracy": "Accuracy on NILs, with their type",
+        "nil_auc": "AUC of NIL detection",
+        "candidate_recall": "Candidate recall",
+    }
+    rows = [[name, "" if scores[key] is None else f"{scores[key]:.4f}"] for key, name in names.items()]
+    rows.insert(1, ["95% interval of F1", "{:.4f} to {:.4f}".format(*scores["interval"])])
+    counts = [["Gold mentions", f"{scores['mentions']:,}"], ["Of those, unanswered", f"{scores['unanswered']:,}"]]
+    return [["Measure", "Score"], *rows, *counts]
+
+
 def check_rows(found: dict[str, Any]) -> list[list[str]]:
     rows = [["File", "Records", "Entities", "Types", "Longest title", "Duplicates", "Conflicting"]]
     for file in found["files"]:

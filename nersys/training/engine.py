@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nersys.config.schema import Optimization, Recipe
+from nersys.config.schema import Finetuning, Optimization
 from nersys.training.device import autocast, device_of
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -27,7 +27,7 @@ def build_optimizer(model: nn.Module, config: Optimization) -> torch.optim.AdamW
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         fresh = not name.startswith("body.encoder.")
-        lr = config.lr if isinstance(config, Recipe) and fresh else config.encoder_lr
+        lr = config.lr if isinstance(config, Finetuning) and fresh else config.encoder_lr
         groups.setdefault((lr, config.weight_decay if parameter.ndim > 1 else 0.0), []).append(parameter)
     settings = [{"params": p, "lr": lr, "peak_lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
     return torch.optim.AdamW(settings, eps=1e-8, fused=True)

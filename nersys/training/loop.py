@@ -6,21 +6,22 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nersys.config.schema import Optimization
-from nersys.data.batching import Batch
 from nersys.errors import NersysError
 from nersys.training.adversarial import Adversary
 from nersys.training.checkpoints import Checkpoints, agreed
 from nersys.training.device import device_of, inference
 from nersys.training.engine import Engine, TorchEngine, rank_and_world
-from nersys.training.task import Task
+from nersys.training.task import Divisible, Task
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 10
+_LAST_RATE = 0.02
 _CPU_MICRO_BATCH = 32  # a larger one is no faster there, and takes more memory and more padding
 
 
@@ -31,18 +32,19 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)  # one entry an evaluation
 
 
-def lr_factor(step: int, steps: int, warmup: float) -> float:
-    """A linear rise, then a cosine to zero."""
+def lr_factor(step: int, steps: int, warmup: float, decay: str = "cosine") -> float:
+    """A linear rise, then a cosine to zero or an exponential fall."""
     rise = math.ceil(warmup * steps)
     if step < rise:
         return (step + 1) / rise
-    return (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
+    done = (step - rise) / (steps - rise)
+    return _LAST_RATE**done if decay == "exponential" else (1 + math.cos(math.pi * done)) / 2
 
 
 class Trainer:
     def __init__(
         self,
-        task: Task,
+        task: Task[Any],
         engine: Engine,
         config: Optimization,
         seed: int,
@@ -70,8 +72,9 @@ class Trainer:
         while state.step < self.steps:
             total += self._within_memory(next(batches)).nan_to_num(0, 0, 0)  # fp16 may overflow, and skip the step
             count += 1
+            factor = lr_factor(state.step, self.steps, self.config.warmup, self.config.decay)
             for group in self.engine.optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * lr_factor(state.step, self.steps, self.config.warmup)
+                group["lr"] = group["peak_lr"] * factor
             self.engine.step()
             state.step += 1
             scores = None
@@ -83,7 +86,7 @@ class Trainer:
         if self.best:
             self.task.model.load_state_dict(self.best)
 
-    def _within_memory(self, batch: Batch) -> Tensor:
+    def _within_memory(self, batch: Divisible) -> Tensor:
         """`compute_gradients`, in smaller micro-batches for as long as memory runs out."""
         while True:
             try:
@@ -101,7 +104,7 @@ class Trainer:
                     ) from None
             self.task.model.zero_grad()
 
-    def compute_gradients(self, batch: Batch) -> Tensor:
+    def compute_gradients(self, batch: Divisible) -> Tensor:
         """Leave the gradient of the whole batch with the engine, and give this worker's estimate of its clean loss."""
         state = self.state
         # Seeding by step makes a resumed run draw the same dropout as an unbroken one.
@@ -124,10 +127,10 @@ class Trainer:
             )
         return loss
 
-    def _run_pass(self, parts: list[tuple[Batch, float]], clean: bool) -> Tensor:
+    def _run_pass(self, parts: list[tuple[Divisible, float]], clean: bool) -> Tensor:
         progress = self.state.step / self.steps
 
-        def loss(part: Batch, scale: float, forward: torch.nn.Module) -> Tensor:
+        def loss(part: Divisible, scale: float, forward: torch.nn.Module) -> Tensor:
             return self.task.loss(forward, part, progress, clean) * scale
 
         losses = [self.engine.accumulate(partial(loss, *part), last=part is parts[-1]) for part in parts]

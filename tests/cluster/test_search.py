@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 from wsgiref.util import setup_testing_defaults
 
@@ -12,6 +13,8 @@ from nersys.cluster.study import Study, Trial
 from nersys.config.loading import override
 from nersys.config.schema import Config
 from nersys.config.space import Space
+from nersys.data.decoding import Decoder
+from nersys.ner.task import teacher_task
 from nersys.storage import Folder
 from tests.helpers import COMPACT, PLAIN, SCHEMA, TITLES
 
@@ -26,9 +29,11 @@ def test_the_search_recovers_from_a_bad_default_and_resumes(ray_cluster, pretrai
     space = "train.lr: {choices: [1e-2, 1e-5, 1e30]}"
     settings = {"train.lr": 1e-7, "train.epochs": 4, "train.evaluations": 4, "tune.trials": 7}
 
+    teacher = partial(teacher_task, SCHEMA, Decoder(0.4))
+
     def run():
         study = study_of(tmp_path, space, **settings)
-        setup = Setup(study.space.config, SCHEMA, pretrained, TITLES[:300], TITLES[300:], open_mailbox())
+        setup = Setup(study.space.config, teacher, [pretrained], TITLES[:300], TITLES[300:], open_mailbox())
         search(study, setup, Slot(1, 0, 1, 1, "fp32"))
         return study
 

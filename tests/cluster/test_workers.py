@@ -7,12 +7,13 @@ import psutil
 import pytest
 import torch
 
-from nersys.cluster.corpus import Corpus, build_corpus
+from nersys.cluster.corpus import build_corpus
 from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Slot
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.batching import Examples, Shards
+from nersys.data.corpus import Corpus
 from nersys.data.tokenizer import title_key
 from nersys.pipeline.inputs import RawTitles
 from nersys.pretrain.task import MlmTask

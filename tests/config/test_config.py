@@ -11,7 +11,7 @@ from nersys.errors import NersysError
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_preset_survives_yaml_and_fits_its_space(name):
-    config = preset_config(name)
+    config = preset_config(name, Config())
     assert override(Config(), parse_yaml(dump(config), name)) == config
     space = Space.load(config)
     assert space.default_point().keys() == space.dimensions.keys()

@@ -14,8 +14,9 @@ from nersys.data.decoding import Decoder
 from nersys.data.scoring import micro_f1
 from nersys.deploy import export as exporting
 from nersys.deploy.bundle import publish, read_description
-from nersys.deploy.graphs import fp32_graph
-from nersys.deploy.predictor import Predictor, has_cuda
+from nersys.deploy.export import fp32_graph
+from nersys.deploy.predictor import Predictor
+from nersys.deploy.sessions import has_cuda
 from nersys.storage import Folder
 from tests.helpers import TITLES, random_record
 

@@ -1,13 +1,15 @@
 import copy
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 from nersys.config.schema import DistillConfig
+from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
 from nersys.data.spans import SpanTable
-from nersys.data.tables import to_table
+from nersys.data.tables import from_table, to_table
 from nersys.deploy.export import export
 from nersys.deploy.predictor import Predictor
 from nersys.ner.distill import soft_labels, student_shards
@@ -47,8 +49,13 @@ def test_soft_labels_are_the_mean_of_the_teachers_or_theirs_in_turn(student):
     silent.head.prior.data -= 100
     own = student.find(TEXTS, 0.02)
     halves = SpanTable(*own.columns[:4], own.prob / 2)
-    assert same_spans(soft_labels([student, silent], TEXTS, DistillConfig()), halves[halves.prob >= 0.02])
-    assert same_spans(soft_labels([student, silent], TEXTS, DistillConfig(teachers_per_title=1)), own[own.row % 2 == 0])
+
+    def labelled(**settings):
+        table = soft_labels(DistillConfig(**settings), [student, silent], pa.table({"text": TEXTS}))
+        return from_table(table, LABELS)[1]
+
+    assert same_spans(labelled(), halves[halves.prob >= 0.02])
+    assert same_spans(labelled(teachers_per_title=1), own[own.row % 2 == 0])
 
 
 @pytest.mark.parametrize("files", [0, 2])
@@ -57,9 +64,9 @@ def test_the_student_sees_all_gold_and_soft_titles(student, tmp_path, files):
     for i in range(files):
         folder.write_table(f"{i}.parquet", to_table(["甲乙丙"] * 3, SpanTable.of([(2, 0, 2, 0, 0.25)]), LABELS))
     sizes, config = {f"{i}.parquet": 3 for i in range(files)}, DistillConfig(gold_repeats=2, gold_weight=0.75)
-    shards = student_shards(student, gold, SpanTable.of([(0, 0, 1, 0, 0.5)]), folder, sizes, config)
+    shards = student_shards(student, gold, SpanTable.of([(0, 0, 1, 0, 0.5)]), Corpus(folder, sizes), config)
     loaded = [shards.load(i) for i in range(len(shards.sizes))]
-    assert [len(examples) for examples in loaded] == shards.sizes
+    assert [len(examples.lengths) for examples in loaded] == shards.sizes
     assert sum(shards.sizes) == 20 + 3 * files
     mass = 2 * (0.75 * sum(len(record.spans) for record in gold) + 0.25 * 0.5) + 0.25 * files
     assert sum(examples.spans.prob.sum() for examples in loaded) == pytest.approx(mass)

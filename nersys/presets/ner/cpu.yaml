@@ -1,9 +1,10 @@
 # Two hours on two cores at most, for 8,000 labelled and 40,000 unlabelled titles.
 encoder:
-  layers: 3
+  layers: 5
+# An epoch of DAPT costs about as much as all five teachers, so the time goes on their depth instead.
 pretrain:
-  dapt: {epochs: 1, batch_size: 64, encoder_lr: 2e-4, evaluations: 4}
-  tapt: {epochs: 1, batch_size: 64, encoder_lr: 1e-4, evaluations: 2}
+  dapt: {epochs: 0, batch_size: 64, encoder_lr: 2e-4, evaluations: 4}
+  tapt: {epochs: 0, batch_size: 64, encoder_lr: 1e-4, evaluations: 2}
 train:
   body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
   head: {type: two_step}
@@ -11,17 +12,17 @@ train:
   min_steps: 300
   encoder_lr: 1.5e-4
   lr: 2e-3
-  evaluations: 4
+  evaluations: 3
   poly: []
   rdrop: {weight: 0}
   attack: {type: none}
   awp: {gate: never}
 tune:
-  trials: 6
+  trials: 4
   space: rates
-  titles: 1000
+  titles: 800
 distill:
-  teachers_per_title: 2
+  teachers_per_title: 1
 student:
   body: {type: compact}
   epochs: 8

@@ -1,0 +1,90 @@
+"""`nersys link predict`, `link evaluate` and `link kb`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from nersys.cli.files import read_options, report_notes
+from nersys.deploy.linker import Linker, open_kb
+from nersys.deploy.predictor import Predictor
+from nersys.errors import NersysError
+from nersys.formats.jsonl import write_records
+from nersys.formats.mentions import read_documents
+from nersys.formats.reading import read_rows
+from nersys.formats.source import check_title
+from nersys.formats.writing import format_for, open_output
+from nersys.linking.kb import SUFFIX, KnowledgeBase
+from nersys.linking.scoring import score_links
+
+_CHUNK_TEXTS = 4096
+
+
+def knowledge(args: Namespace, own: str | None = None) -> KnowledgeBase | None:
+    """The KB that the flags name, with tables alone extending the model's `own`."""
+    if not (args.kb or args.synonyms or args.hypernyms):
+        return None
+    kb, notes = open_kb(args.kb or [own], args.synonyms or (), args.hypernyms or (), args.encoding or "utf-8")
+    for note in notes:
+        print(f"nersys: note: {note}", file=sys.stderr)
+    return kb
+
+
+def _linked(linker: Linker, args: Namespace) -> Iterator[dict[str, Any]]:
+    location = args.input or "-"
+    if args.text:
+        yield from linker.predict(check_title(text, "--text") for text in args.text)
+    elif linker.ner:
+        with report_notes(location) as notes:
+            rows = read_rows(location, read_options(args), notes=notes)
+            while chunk := [{"text": row.text, **row.columns} for row in itertools.islice(rows, _CHUNK_TEXTS)]:
+                yield from linker.predict(chunk)
+    else:
+        texts = read_documents(location, args.encoding or "utf-8")
+        while parsed := list(itertools.islice(texts, _CHUNK_TEXTS)):
+            yield from linker.link(parsed)
+
+
+def predict(args: Namespace) -> None:
+    if args.text and (args.input or not args.ner):
+        raise NersysError("--text takes the place of INPUT, and needs --ner to find its mentions.")
+    if not args.text and not args.input and sys.stdin.isatty():
+        raise NersysError('Give a file of texts with mentions, or --ner MODEL --text "...".')
+    if format_for(args.out) in ("csv", "tsv", "parquet"):
+        raise NersysError(f"{args.out}: links are written as JSON lines. Name a .jsonl file.")
+    ner = Predictor.load(args.ner, args.device, args.threads) if args.ner else None
+    linker = Linker.load(args.model, args.device, args.threads, knowledge(args, args.model), ner)
+    with open_output(args.out) as out:
+        write_records(_linked(linker, args), out)
+
+
+def evaluate(args: Namespace) -> None:
+    encoding = args.encoding or "utf-8"
+    gold = list(read_documents(args.gold, encoding, labelled=True))
+    if not any(text.document.spans for text in gold):
+        raise NersysError(f"{args.gold} holds no mentions.")
+    # What `predict` writes is UTF-8, whatever the gold file is.
+    predicted = read_documents(args.pred, labelled=True) if args.pred else Linker.load(args.model).relabel(gold)
+    scores = score_links([text.document for text in gold], predicted)
+    if args.json:
+        print(json.dumps(scores))
+        return
+    from nersys.cli.terminal import show_table
+    from nersys.report.summary import link_rows
+
+    show_table(link_rows(scores))
+
+
+def build_kb(args: Namespace) -> None:
+    if not args.out.endswith(SUFFIX):
+        raise NersysError(f"--out must end in {SUFFIX}, by which a built knowledge base is recognised.")
+    kb = knowledge(args)
+    assert kb is not None
+    content, entities = kb.content.to_pybytes(), len(kb)  # a copy, since --out may be the file that is mapped
+    with open_output(args.out) as out:
+        out.write(content)
+    print(f"{entities:,} entities in {args.out}")

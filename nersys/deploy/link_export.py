@@ -1,0 +1,99 @@
+"""Export a linker: a graph that reads texts, one that reads entities if they are read apart, and the heads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import orjson
+import torch
+from torch import Tensor, nn
+
+import nersys
+from nersys.data.documents import Document
+from nersys.data.scoring import bootstrap
+from nersys.deploy import bundle
+from nersys.deploy.graphs import fp16_graph, row_int8_graph, trace
+from nersys.deploy.ladder import Graphs, choose_graphs
+from nersys.deploy.linker import Linker
+from nersys.formats.mentions import duel_record
+from nersys.linking.features import FEATURES, TYPES
+from nersys.linking.model import TOKENIZER, LinkModel
+from nersys.linking.scoring import answer_counts
+from nersys.storage import Folder
+from nersys.training.device import inference
+
+
+class _Reader(nn.Module):
+    def __init__(self, model: LinkModel, entities: bool) -> None:
+        super().__init__()
+        self.body, self.entities = model.body, entities
+
+    def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
+        vectors: Tensor = self.body(ids, lengths, seconds, views, self.entities)
+        return vectors
+
+
+def fp32_graphs(model: LinkModel) -> Graphs:
+    shared, width = model.typesetter.reading.shared, model.body.width
+    passages = {
+        "ids": torch.full((3, 7), 2),
+        "lengths": torch.tensor([7, 5, 4]),
+        "seconds": torch.tensor([3, 3, 4]),
+        "views": torch.tensor([[0, 1, 2], [2, 1, 1]]),
+    }
+    options = {
+        "texts": torch.zeros(7, 3 * width),
+        "features": torch.zeros(7, FEATURES, dtype=torch.int64),
+        "types": torch.zeros(7, TYPES, dtype=torch.int64),
+        "owner": torch.tensor([0, 0, 0, 0, 0, 1, 1]),
+        "grid": torch.tensor([[0, 1, 2, 3, 4], [5, 6, -1, -1, -1]]),
+        **({"entities": torch.zeros(7, width)} if shared else {}),
+    }
+    readers = {"texts": False, "entities": True} if shared else {"texts": False}
+    graphs = {part: trace(_Reader(model, entities), passages, ["vectors"], "ids") for part, entities in readers.items()}
+    return graphs | {"heads": trace(model.heads, options, ["logits", "nil_logits", "type_logits"], "grid")}
+
+
+class _Judge:
+    """Scores graphs against the torch model on dev."""
+
+    def __init__(self, model: LinkModel, dev: Sequence[Document]) -> None:
+        with inference(model, torch.float32):
+            verdicts = model.decide(dev)
+        self.dev, self.reference = dev, [verdict for text in verdicts for verdict in text]
+        self.counts = answer_counts(dev, ([verdict.answer for verdict in text] for text in verdicts))
+
+    def __call__(self, linker: Linker) -> dict[str, float]:
+        """The loss is what the torch model's own probabilities expect, or what dev shows beyond doubt."""
+        answers = [[verdict.answer for verdict in text] for text in linker.decide(self.dev)]
+        pairs = list(zip(self.reference, (answer for text in answers for answer in text), strict=True))
+        expected = np.mean([v.belief.get(v.answer, 0) - v.belief.get(answer, 0) for v, answer in pairs])
+        counts = answer_counts(self.dev, answers)
+        return {
+            "f1": bootstrap(counts).value,
+            "loss": max(float(expected), bootstrap(self.counts, counts).low),
+            "agreement": float(np.mean([verdict.answer == answer for verdict, answer in pairs])),
+        }
+
+
+def export(model: LinkModel, dev: Sequence[Document], max_loss: float, out: Folder) -> dict[str, Any]:
+    """Write a model folder to `out`."""
+    judge, fp32, strategy = _Judge(model, dev), fp32_graphs(model), model.recipe.nil.type
+
+    def build(precision: str) -> Graphs:
+        convert = {"int8": row_int8_graph, "fp16": fp16_graph}.get(precision)
+        return {part: convert(graph) if convert and part != "heads" else graph for part, graph in fp32.items()}
+
+    load = partial(Linker, model.typesetter, model.finder, strategy)
+    graphs, chosen = choose_graphs(build, load, judge, [duel_record(d) for d in dev], max_loss, out)
+    files = {
+        "entities": bundle.store(out, "entities.kb", model.finder.kb.content),
+        "history": bundle.store(out, "history.json", orjson.dumps(model.finder.history)),
+        "tokenizer": bundle.store(out, TOKENIZER, model.typesetter.tokenizer_json.encode()),
+    }
+    description = {"format": 2, "task": "link", "nersys": nersys.__version__, "nil": strategy, **model.description()}
+    out.write_json(bundle.DESCRIPTION, description | {"files": files, "graphs": graphs})
+    return {"torch_f1": bootstrap(judge.counts).value, "graphs": chosen}

@@ -1,0 +1,1 @@
+"""Entity linking. Only `model`, `task` and `distill` need torch."""

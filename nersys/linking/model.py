@@ -1,0 +1,106 @@
+"""The linker in torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from nersys.config.linking import LinkRecipe
+from nersys.data.documents import Document
+from nersys.data.spans import Ints
+from nersys.errors import NersysError
+from nersys.linking.candidates import Finder
+from nersys.linking.features import BUCKETS, FEATURES
+from nersys.linking.kb import KnowledgeBase
+from nersys.linking.layout import TOP, Feed, Layout, Passages, Reading, Typesetter, distinct
+from nersys.linking.verdicts import Verdict, decide
+from nersys.nn.linking import LinkHeads, PassageReader, runs_by_layer
+from nersys.nn.pretrained import Pretrained, blank_transformer
+from nersys.storage import Folder
+from nersys.training.device import device_of, to_device
+from nersys.training.supervised import Network
+
+TOKENIZER = "tokenizer.json"
+
+
+def check_encoder(pretrained: Pretrained) -> None:
+    config = pretrained.folder.read_json("config.json")
+    with torch.device("meta"):
+        transformer = blank_transformer(config)
+    if config.get("max_position_embeddings", 0) < 512:
+        raise NersysError("A linker needs an encoder that reads 512 tokens.")
+    if not runs_by_layer(transformer) or not pretrained.folder.has(TOKENIZER):
+        raise NersysError(f"A linker needs an encoder of the BERT, RoBERTa or ERNIE kind, not {config['model_type']}.")
+
+
+class LinkModel(Network):
+    recipe: LinkRecipe
+
+    def __init__(self, recipe: LinkRecipe, typesetter: Typesetter, finder: Finder, transformer: Any) -> None:
+        super().__init__()
+        self.recipe, self.typesetter, self.finder = recipe, typesetter, finder
+        self.body = PassageReader(transformer, recipe.reader.entity_layers)
+        self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(typesetter.reading.types), TOP)
+
+    @classmethod
+    def start(
+        cls, recipe: LinkRecipe, pretrained: Pretrained, finder: Finder, types: list[str], nil_types: list[str]
+    ) -> LinkModel:
+        reader, transformer = recipe.reader, pretrained.masked_lm(recipe.reader.layers).base_model
+        sizes = reader.text_tokens, reader.entity_tokens
+        reading = Reading(reader.type == "shared", *sizes, transformer.config.boundary_token_ids, types, nil_types)
+        return cls(recipe, Typesetter(reading, pretrained.folder.read(TOKENIZER).decode()), finder, transformer)
+
+    @property
+    def embedding(self) -> nn.Embedding:
+        table: nn.Embedding = self.body.encoder.get_input_embeddings()
+        return table
+
+    def _tensors(self, feed: Feed) -> dict[str, Tensor]:
+        return dict(zip(feed, to_device(self, *feed.values()), strict=True))
+
+    def _read(self, passages: Passages, wanted: Ints, entities: bool = False) -> Tensor:
+        served, feeds = zip(*passages.feeds(1024 if device_of(self).type == "cpu" else 16384), strict=True)
+        vectors = torch.cat([self.body(**self._tensors(feed), entities=entities) for feed in feeds])
+        return vectors.index_select(0, *to_device(self, np.argsort(np.concatenate(served))[wanted]))
+
+    def head_inputs(self, layout: Layout) -> dict[str, Tensor]:
+        entities = {"entities": self._read(*distinct(layout.entities), entities=True)} if layout.entities else {}
+        return {"texts": self._read(layout.texts, layout.text_view), **entities, **self._tensors(layout.options)}
+
+    def forward(self, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
+        return self.heads.forward(**self.head_inputs(layout))
+
+    @torch.no_grad()
+    def decide(self, documents: Sequence[Document]) -> list[list[Verdict]]:
+        return decide(
+            [self.finder.questions(document) for document in documents],
+            self.typesetter,
+            lambda layout: [logits.cpu().numpy() for logits in self.forward(layout)],
+            self.recipe.nil.type,
+        )
+
+    def description(self) -> dict[str, Any]:
+        """What an exported linker needs to know too."""
+        return {"reading": self.typesetter.reading, "finder": {"most": self.finder.most, "fuzzy": self.finder.fuzzy}}
+
+    def save(self, folder: Folder) -> None:
+        folder.write("weights.safetensors", safetensors.torch.save(self.state_dict()))
+        folder.write(TOKENIZER, self.typesetter.tokenizer_json.encode())
+        folder.write_json("history.json", self.finder.history)
+        more = {"recipe": self.recipe.model_dump(), "transformer": self.body.encoder.config.to_dict()}
+        folder.write_json("network.json", self.description() | more)
+
+    @classmethod
+    def load(cls, folder: Folder, kb: KnowledgeBase) -> LinkModel:
+        saved = folder.read_json("network.json")
+        typesetter = Typesetter(Reading(**saved["reading"]), folder.read(TOKENIZER).decode())
+        finder = Finder(kb, **saved["finder"], history=folder.read_json("history.json"))
+        model = cls(LinkRecipe(**saved["recipe"]), typesetter, finder, blank_transformer(saved["transformer"]))
+        model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
+        return model.eval()

@@ -1,0 +1,178 @@
+"""The stages of an entity-extraction run."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from nersys.cluster.corpus import build_corpus
+from nersys.cluster.finetuning import DEV, HELD_OUT, FoldJob, Setup
+from nersys.cluster.launch import run_jobs
+from nersys.cluster.pretraining import PretrainJob
+from nersys.config.schema import Config
+from nersys.data.decoding import Decoder, learn_decoder
+from nersys.data.recombination import recombine
+from nersys.data.scoring import score, title_counts
+from nersys.data.spans import Ints, Record, SpanTable
+from nersys.data.splits import keys_of
+from nersys.data.tables import from_table, to_table
+from nersys.deploy.export import export
+from nersys.deploy.predictor import Predictor
+from nersys.formats.source import Row
+from nersys.formats.writing import WRITERS
+from nersys.ner.distill import soft_labels, student_task
+from nersys.ner.model import SpanModel
+from nersys.ner.task import teacher_task
+from nersys.pipeline.folds import OUT_OF_FOLD, fold_scores
+from nersys.pipeline.inputs import Inputs, RawTitles, load_inputs
+from nersys.pipeline.stages import Stage, digest
+from nersys.pipeline.steps import Steps, corpus_of, encoder_of
+from nersys.report.pages import run_page
+from nersys.storage import Folder
+
+_EXPORT_TITLES = 2000
+_RECOMBINATIONS_A_TITLE = 8
+
+
+class SpanSteps(Steps[Config]):
+    inputs: Inputs
+    read = staticmethod(load_inputs)
+
+    @cached_property
+    def base(self) -> Stage:
+        return self._encoder("pretrain/base", self.config.encoder, self.config.data.window)
+
+    def store_data(self) -> Stage:
+        inputs = self.inputs
+
+        def build(out: Folder) -> dict[str, Any]:
+            with out.staging() as local:
+                for name, records in (("train", inputs.train), ("dev", inputs.dev)):
+                    with (local / f"{name}.jsonl").open("wb") as file:
+                        WRITERS["jsonl"]((Row(*record) for record in records), file)
+            return {**inputs.facts, "dev_used_for_selection": True}
+
+        return self.run.stage("data", [inputs.train, inputs.dev, str(inputs.facts)], build)
+
+    def _shards(self, name: str, *raws: RawTitles) -> Stage:
+        shard_titles, tokenizer = self.config.data.shard_titles, encoder_of(self.base).tokenizer()
+        count = sum(raw.count for raw in raws)
+
+        def build(out: Folder) -> dict[str, Any]:
+            with self._progress(out):
+                for i, raw in enumerate(raws):
+                    for file in raw.folder.names():
+                        out.write(f"raw/{i}-{file}", raw.folder.read(file))
+                shards = build_corpus(out / "raw", count, shard_titles, tokenizer, out / "shards")
+            out.delete("raw")
+            self.say(f"{name}: {sum(shards.values()):,} distinct titles of {count:,}, in {len(shards)} shards")
+            return {"shards": shards}
+
+        inputs = [*(raw.checksum for raw in raws), shard_titles, tokenizer.to_json()]
+        return self.run.stage(f"pretrain/{name}", inputs, build)
+
+    @cached_property
+    def _unlabeled(self) -> Stage:
+        raw = self.inputs.unlabeled
+        return self._shards("unlabeled", raw) if raw.count else Stage(self.run.folder, "none", {"shards": {}})
+
+    def _phase(self, name: str, start: Stage, corpus: Stage) -> Stage:
+        config, phase = self.config, getattr(self.config.pretrain, name)
+
+        def build(out: Folder) -> dict[str, Any]:
+            job = PretrainJob(
+                name, config, phase, encoder_of(start), corpus_of(corpus), self.inputs.held_out, out, self.reporter
+            )
+            with self._progress(out):
+                result: dict[str, Any] = run_jobs([job], self.resources.pretraining(), out, group=True)[0]
+            self.say(f"{name}: held-out MLM loss {result['mlm_loss_before']:.3f} -> {result['mlm_loss']:.3f}")
+            return result
+
+        masking = config.pretrain.model_dump(exclude={"dapt", "tapt"})
+        inputs = [start.key, corpus.key, phase, masking, config.seed, config.resources.precision]
+        return self.run.stage(f"pretrain/{name}", inputs, build)
+
+    @cached_property
+    def pretrain(self) -> Stage:
+        """The last encoder: after TAPT, after DAPT, or as published."""
+        stage, inputs = self.base, self.inputs
+        if self.config.pretrain.dapt.epochs and inputs.unlabeled.count:
+            stage = self._phase("dapt", stage, self._unlabeled)
+        if self.config.pretrain.tapt.epochs and inputs.train:
+            stage = self._phase("tapt", stage, self._shards("train", inputs.train_texts))
+        return stage
+
+    @cached_property
+    def _setup(self) -> Setup:
+        inputs = self.inputs
+        teacher = partial(teacher_task, inputs.schema, Decoder(self.config.threshold))
+        return Setup(self.config, teacher, [encoder_of(self.pretrain)], inputs.train, inputs.dev, self.reporter)
+
+    @cached_property
+    def _foundation(self) -> list[str]:
+        inputs, config = self.inputs, self.config
+        common = [inputs.train, inputs.dev, inputs.schema, config.seed, config.threshold, config.resources.precision]
+        return [self.pretrain.key, digest(common)]
+
+    def _combine(self, jobs: Sequence[FoldJob], out: Folder) -> dict[str, Any]:
+        """Also learns the overlap rules."""
+        train, labels = self.inputs.train, self.inputs.schema.labels
+        held, dev = ([from_table(job.out.read_table(name), labels)[1] for job in jobs] for name in (HELD_OUT, DEV))
+        placed = [spans.moved(np.flatnonzero(job.held)[spans.row]) for job, spans in zip(jobs, held, strict=True)]
+        out_of_fold = SpanTable.concat(placed).sorted()
+        out.write_table(OUT_OF_FOLD, to_table([record.text for record in train], out_of_fold, labels))
+        decoder = learn_decoder(out_of_fold, SpanTable.from_records(train, labels), self.config.threshold)
+
+        def counts(records: list[Record], candidates: SpanTable) -> Ints:
+            return title_counts([r.spans for r in records], decoder(candidates).to_spans(len(records), labels))
+
+        scores = fold_scores(jobs, counts(train, out_of_fold), counts(self.inputs.dev, SpanTable.mean(dev, len(jobs))))
+        return {**scores, "decoder": decoder.to_json()}
+
+    @cached_property
+    def _transfer(self) -> Stage:
+        """The titles that the teachers label."""
+        inputs, real = self.inputs, self.inputs.unlabeled
+        missing = min(self.config.distill.fill - real.count, _RECOMBINATIONS_A_TITLE * len(inputs.train))
+        if missing < len(inputs.train):  # too few to matter
+            return self._unlabeled
+        with tempfile.TemporaryDirectory(prefix="nersys-") as scratch:
+            texts = recombine(inputs.train, missing, self.config.seed)
+            made = RawTitles.write(texts, keys_of([*inputs.dev, *inputs.test]), Folder.at(scratch))
+            return self._shards("recombined", real, made)
+
+    @cached_property
+    def _labels(self) -> Stage:
+        distill = self.config.distill
+        return self._label(self._transfer, SpanModel.load, partial(soft_labels, distill), distill.min_prob)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(**self.train.result["decoder"])
+
+    @cached_property
+    def distill(self) -> Stage:
+        config, inputs, folds, labels = self.config, self.inputs, self.train, self._labels
+        _, out_of_fold = from_table(folds.folder.read_table(OUT_OF_FOLD), inputs.schema.labels)
+        model = partial(student_task, config, inputs.schema, self._decoder, encoder_of(self.pretrain))
+        task = partial(model, inputs.train, inputs.dev, out_of_fold, corpus_of(labels), corpus_of(self._unlabeled))
+        return self._student([folds.key, labels.key, config.student, config.distill], task)
+
+    @cached_property
+    def export(self) -> Stage:
+        student, decoder, dev, max_loss = self.distill, self._decoder, self.inputs.dev, self.config.export.max_loss
+        texts = (corpus_of(self._labels).sample(_EXPORT_TITLES) + [r.text for r in self.inputs.train])[:_EXPORT_TITLES]
+        return self._export(
+            student, lambda saved, out: export(SpanModel.load(saved), decoder, dev, texts, max_loss, out)
+        )
+
+    def finish(self, exported: Stage) -> str:
+        predictor, dev, test = Predictor.load(exported.folder, "cpu"), self.inputs.dev, self.inputs.test
+        if test:
+            gold, texts = [record.spans for record in test], [record.text for record in test]
+            self.run.stage("test", [exported.key, test], lambda _: score(gold, predictor.spans(texts)))
+        return run_page(self.run.results, dev, predictor.spans(record.text for record in dev))

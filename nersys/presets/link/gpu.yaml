@@ -1,0 +1,7 @@
+# The full-size recipe, which is what the defaults in config/linking.py are.
+resources:
+  device: cuda
+train:
+  min_steps: 300
+student:
+  min_steps: 300

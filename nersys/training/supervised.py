@@ -1,0 +1,58 @@
+"""What the search, the folds and distillation need from a task that learns from labels."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+import torch
+from torch import nn
+
+from nersys.config.schema import Finetuning
+from nersys.data.scoring import f1_of
+from nersys.data.spans import Ints
+from nersys.storage import Folder
+from nersys.training.adversarial import Adversary
+from nersys.training.checkpoints import Checkpoints
+from nersys.training.engine import TorchEngine
+from nersys.training.loop import Trainer
+from nersys.training.task import B, Task
+
+R = TypeVar("R")
+
+
+class Network(nn.Module):
+    recipe: Finetuning
+
+    @property
+    @abstractmethod
+    def embedding(self) -> nn.Embedding:
+        """The table that FGM and PGD perturb."""
+
+    @abstractmethod
+    def save(self, folder: Folder) -> None: ...
+
+
+class Supervised(Generic[R, B], Task[B]):
+    """`R` is a labelled record, and `B` a batch."""
+
+    model: Network
+    seed: int
+
+    @abstractmethod
+    def dev_counts(self) -> Ints:
+        """The right, predicted and gold answers of each dev record."""
+
+    @abstractmethod
+    def predictions(self, records: Sequence[R]) -> pa.Table:
+        """The model's probabilities, one row a record."""
+
+    def evaluate(self) -> dict[str, float]:
+        return {"f1": float(f1_of(self.dev_counts().sum(axis=0)))}
+
+    def trainer(self, dtype: torch.dtype, checkpoints: Checkpoints | None = None) -> Trainer:
+        model, recipe = self.model, self.model.recipe
+        adversary = Adversary(model, model.embedding.weight, recipe.attack, recipe.awp)
+        return Trainer(self, TorchEngine(model, recipe, dtype), recipe, self.seed, adversary, checkpoints)
