@@ -8,10 +8,10 @@ import torch
 
 import nersys
 from benchmarks import bert_peer
-from benchmarks.common import DEVICE, DTYPE, parser, report
+from benchmarks.common import DEVICE, DTYPE, paired, parser, report
 from nersys.config.schema import Recipe
 from nersys.data.decoding import Decoder
-from nersys.data.scoring import bootstrap, title_counts
+from nersys.data.scoring import title_counts
 from nersys.formats.reading import read_records
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
@@ -62,11 +62,7 @@ def main() -> None:
         records = read_records(str(files[split]))
         gold, texts = [record.spans for record in records], [record.text for record in records]
         counts = {name: title_counts(gold, predict(texts)) for name, predict in systems.items()}
-        for name, ours in counts.items():
-            gain, low, high = (100 * value for value in bootstrap(ours, counts["BERT-base"]))
-            rows.append(
-                [name, split, f"{100 * bootstrap(ours).value:.2f}", f"{gain:+.2f}", f"{low:+.2f} to {high:+.2f}"]
-            )
+        rows += [[name, split, *paired(ours, counts["BERT-base"])] for name, ours in counts.items()]
     report(rows)
 
 

@@ -13,6 +13,8 @@ import torch
 
 from nersys.cli.terminal import show_table
 from nersys.cores import usable_cores
+from nersys.data.scoring import bootstrap
+from nersys.data.spans import Ints
 from nersys.formats.reading import read_rows
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
@@ -77,6 +79,12 @@ def utilisation(flops_a_second: float) -> str:
     matrix = torch.randn(size, size, device=DEVICE).to(DTYPE)
     peak = 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
     return f"{flops_a_second / peak:.0%}"
+
+
+def paired(counts: Ints, baseline: Ints) -> list[str]:
+    """F1, its gain over the baseline and the 95% interval of that, in points."""
+    gain, low, high = (100 * value for value in bootstrap(counts, baseline))
+    return [f"{100 * bootstrap(counts).value:.2f}", f"{gain:+.2f}", f"{low:+.2f} to {high:+.2f}"]
 
 
 def report(rows: Sequence[Sequence[str]]) -> None:

@@ -24,6 +24,7 @@ from nersys.config.schema import Config
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder
 from nersys.formats.reading import read_records
+from nersys.ner.bodies import Materials
 from nersys.ner.model import Schema
 from nersys.ner.task import teacher_task
 from nersys.storage import Folder
@@ -51,7 +52,12 @@ def main() -> None:
     pretrained, started = encoder(args.work, config.encoder.layers), now()
     with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
         setup = Setup(
-            config, partial(teacher_task, schema, Decoder(config.threshold)), [pretrained], train, dev, open_mailbox()
+            config,
+            partial(teacher_task, schema, Decoder(config.threshold), Materials()),
+            [pretrained],
+            train,
+            dev,
+            open_mailbox(),
         )
         slot = Resources.of_cluster(config.resources).share(args.trials, 0)
         study = Study(Space.load(config), Folder.at(scratch), config.seed)

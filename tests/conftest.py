@@ -1,3 +1,5 @@
+import json
+import shutil
 import sys
 
 import pytest
@@ -28,6 +30,18 @@ def tiny_encoder(tmp_path_factory):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     config = BertConfig(vocab_size=len(pieces), hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, **sizes)
     BertForMaskedLM(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def nezha_encoder(tiny_encoder, tmp_path_factory):
+    from nersys.nn.nezha import NezhaConfig, NezhaForMaskedLM
+
+    folder = shutil.copytree(tiny_encoder, tmp_path_factory.mktemp("nezha") / "model")
+    sizes = json.loads((folder / "config.json").read_text())
+    del sizes["model_type"]
+    torch.manual_seed(0)
+    NezhaForMaskedLM(NezhaConfig(**sizes)).save_pretrained(folder)
     return str(folder)
 
 

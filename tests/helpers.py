@@ -9,6 +9,7 @@ from nersys.config.loading import override
 from nersys.config.schema import Config
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, Span
+from nersys.ner.bodies import Materials
 from nersys.ner.model import Schema, SpanModel
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.sample.generate import make_titles
@@ -47,10 +48,10 @@ def recipe(*layers):
     return config.train
 
 
-def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64]):
+def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64], materials=None):
     torch.manual_seed(0)
-    model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2)
-    return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), seed=0)
+    model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2, materials)
+    return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0, materials or Materials())
 
 
 def write_jsonl(path, records):

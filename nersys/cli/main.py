@@ -50,6 +50,13 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _typed(text: str) -> tuple[str, str]:
+    label, _, value = text.partition("=")
+    if not label.strip() or not value:
+        raise argparse.ArgumentTypeError(f"expected a type, = and a value, such as brand=brands.txt, found {text!r}")
+    return label.strip(), value
+
+
 def _device(parser: argparse.ArgumentParser, on_ray: bool = True) -> None:
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     if on_ray:
@@ -67,9 +74,9 @@ def _reading(parser: argparse.ArgumentParser, with_format: bool = True) -> None:
         parser.add_argument("--format", choices=INPUT_FORMATS, help="format of the input (default: recognised)")
 
 
-def _writing(parser: argparse.ArgumentParser) -> None:
+def _writing(parser: argparse.ArgumentParser, formats: Sequence[str] = OUTPUT_FORMATS) -> None:
     parser.add_argument("--out", metavar="F", help="file to write (default: standard output)")
-    parser.add_argument("--to", choices=OUTPUT_FORMATS, help="format to write (default: by the suffix of --out)")
+    parser.add_argument("--to", choices=formats, help="format to write (default: by the suffix of --out)")
 
 
 def _settings(parser: argparse.ArgumentParser) -> None:
@@ -121,10 +128,41 @@ def _stages(commands: Any, task: str) -> None:
         parser.add_argument("--out", metavar="RUN", required=True, help="run folder or URI; a second run resumes")
         _settings(parser)
         if task == "ner":
+            more = "more labelled titles, which replace their copies in --train"
+            parser.add_argument("--add", metavar="F", action="append", default=[], help=more)
+            parser.add_argument("--from", metavar="RUN", dest="previous", help="reuse its encoder, settings and files")
             _reading(parser, with_format=False)
         else:
             _knowledge(parser, "the knowledge base: JSON lines, CSV or a built .kb")
             _encoding(parser)
+
+
+def _labelling(commands: Any) -> None:
+    tools, repeated = ("doccano", "label-studio"), dict[str, Any](action="append", default=[])
+    label = _command(commands, "label", "labels.label", "label titles from word lists and patterns")
+    label.add_argument("input", metavar="TITLES")
+    label.add_argument("--dict", metavar="TYPE=F", type=_typed, help="a word list, one entry a line", **repeated)
+    ready = "a regular expression; {quantity}, {weight}, {volume}, {length} and {count} are ready"
+    label.add_argument("--pattern", metavar="TYPE=REGEX", type=_typed, help=ready, **repeated)
+    _writing(label, ("jsonl", "csv", "tsv", "parquet", *tools))
+    _reading(label)
+
+    clean = _command(commands, "clean", "labels.clean", "rank a run's likely label errors, for review")
+    clean.add_argument("run", metavar="RUN")
+    clean.add_argument(
+        "--top", type=_positive, metavar="N", help="only the N most doubted titles (default: all titles)"
+    )
+    clean.add_argument("--out", metavar="F", help="file to write (default: RUN/review.jsonl)")
+    clean.add_argument("--to", choices=(*tools, "jsonl", "csv"), default="doccano")
+
+    suggest = _command(commands, "suggest", "labels.suggest", "pick the titles most worth labelling, pre-filled")
+    suggest.add_argument("model", metavar="MODEL")
+    suggest.add_argument("input", metavar="TITLES")
+    suggest.add_argument("--count", type=_positive, default=200, metavar="N", help="default: 200")
+    suggest.add_argument("--exclude", metavar="F", help="titles to leave out, beside the run's own", **repeated)
+    suggest.add_argument("--out", metavar="F", help="file to write (default: standard output)")
+    suggest.add_argument("--to", choices=tools, default="doccano")
+    _reading(suggest)
 
 
 def _linking(commands: Any) -> None:
@@ -185,6 +223,7 @@ def build_parser() -> argparse.ArgumentParser:
     _writing(convert)
     _reading(convert)
 
+    _labelling(commands)
     summary = "link mentions to a knowledge base: fit, predict, evaluate"
     link = commands.add_parser("link", help=summary, description=summary)
     _linking(link.add_subparsers(metavar="COMMAND", required=True))

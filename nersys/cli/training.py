@@ -11,7 +11,7 @@ from nersys.config.loading import dump, parse_override
 from nersys.deploy.predictor import Predictor
 from nersys.pipeline.display import Display
 from nersys.pipeline.settings import Request
-from nersys.report.summary import summary_rows
+from nersys.report.summary import comparison_rows, summary_rows
 from nersys.sample import SAMPLE
 from nersys.storage import Folder
 
@@ -31,6 +31,8 @@ def _carry_out(request: Request, dry_run: bool) -> None:
     results = execute(plan, Display())
     if "folds" in results:
         show_table(summary_rows(results))
+    if "comparison" in results:
+        show_table(comparison_rows(results["comparison"]))
     if plan.until == "export":
         print(f"Model:  {plan.out / 'model'}\nReport: {plan.out.file('report.html')}")
 
@@ -42,7 +44,8 @@ def _overrides(args: Namespace, defaults: Mapping[str, Any]) -> dict[str, Any]:
 def run(args: Namespace) -> None:
     flags = {key: getattr(args, name, None) for name, key in _FLAGS.items()}
     overrides = _overrides(args, {key: value for key, value in flags.items() if value is not None})
-    _carry_out(Request(args.out, args.until, args.preset, args.config, overrides, args.task), args.dry_run)
+    more = (args.previous, args.add) if args.task == "ner" else ()
+    _carry_out(Request(args.out, args.until, args.preset, args.config, overrides, args.task, *more), args.dry_run)
 
 
 def demo(args: Namespace) -> None:

@@ -21,6 +21,7 @@ from nersys.training.loop import Trainer
 from nersys.training.supervised import Supervised
 
 RESULT, HELD_OUT, DEV = "result.json", "held_out.parquet", "dev.parquet"
+_FIRST_ROUND = "round-1"
 AnyTask = Supervised[Any, Any]
 
 
@@ -42,9 +43,20 @@ class Setup:
     dev: Sequence[Any]
     reporter: Reporter
 
-    def task(self, worker: Worker, recipe: Finetuning, train: Sequence[Any], fold: int = 0) -> AnyTask:
+    def task(self, worker: Worker, recipe: Finetuning, train: Sequence[Any], job: FoldJob | None = None) -> AnyTask:
+        """A teacher's last round. Each makes its own pseudo-labels, so none learns of the fold that it must predict."""
+        fold = job.fold if job else 0
         seed, encoder = self.config.seed + fold, self.encoders[fold % len(self.encoders)]
-        return _on(worker, seed, lambda: self.teacher(recipe, encoder, train, self.dev, seed))
+        task = _on(worker, seed, lambda: self.teacher(recipe, encoder, train, self.dev, seed))
+        if not task.has_second_round():
+            return task
+        if job:
+            self.fit(job.name, task, worker, job.out / _FIRST_ROUND)
+        else:
+            list(task.trainer(worker.dtype).run())
+        with inference(task.model, worker.dtype):
+            more = task.pseudo_labelled()
+        return _on(worker, seed, lambda: self.teacher(recipe, encoder, [*train, *more], self.dev, seed))
 
     def fit(self, name: str, task: AnyTask, worker: Worker, out: Folder) -> Trainer:
         trainer = task.trainer(worker.dtype, Checkpoints(out / "checkpoints", self.config.resources.checkpoint_minutes))
@@ -63,7 +75,7 @@ def outcome(task: AnyTask, trainer: Trainer) -> dict[str, Any]:
         started = clock()
         speed = len(task.dev_counts()) / (clock() - started)
     return {
-        "f1": max(scores["f1"] for scores in state.history),
+        "f1": max(scores["f1"] for scores in state.history[0 if trainer.keep_best else -1 :]),
         "bytes": sum(parameter.nbytes for parameter in task.model.parameters()),
         "titles_a_second": speed,
         "steps": trainer.steps,
@@ -88,7 +100,7 @@ class FoldJob:
     def __call__(self, worker: Worker) -> None:
         setup = self.setup
         train = [record for record, held in zip(setup.train, self.held, strict=True) if not held]
-        task = setup.task(worker, self.recipe, train, self.fold)
+        task = setup.task(worker, self.recipe, train, self)
         trainer = setup.fit(self.name, task, worker, self.out)
         if trainer.rank == 0:
             for name, records in ((HELD_OUT, list(itertools.compress(setup.train, self.held))), (DEV, setup.dev)):
@@ -96,6 +108,7 @@ class FoldJob:
                     self.out.write_table(name, task.predictions(records))
             self.out.write_json(RESULT, outcome(task, trainer))
             self.out.delete("checkpoints")
+            self.out.delete(_FIRST_ROUND)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One phase of pretraining, as each DeepSpeed worker runs it."""
+"""Pretraining as a worker runs it: a phase of MLM under DeepSpeed, or ELMo's language model."""
 
 from __future__ import annotations
 
@@ -13,10 +13,13 @@ from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Config, PretrainPhase
 from nersys.data.corpus import Corpus
 from nersys.nn.pretrained import Pretrained
+from nersys.pretrain.elmo import BiLmTask
 from nersys.pretrain.task import MlmTask
+from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints
 from nersys.training.device import inference
+from nersys.training.engine import TorchEngine
 from nersys.training.loop import Trainer
 
 
@@ -50,3 +53,25 @@ class PretrainJob:
             self.start.save_with(task.model.network, self.out / "encoder")
         history = trainer.state.history
         return {"mlm_loss_before": before, "mlm_loss": history[-1]["mlm_loss"], "history": history}
+
+
+@dataclass(frozen=True)
+class ElmoJob:
+    config: Config
+    words: Folder
+    texts: list[str]
+    held_out: list[str]
+    out: Folder
+    reporter: Reporter
+
+    def __call__(self, worker: Worker) -> dict[str, Any]:
+        config, recipe = self.config, self.config.vectors.elmo
+        torch.manual_seed(config.seed)
+        task = BiLmTask(Vectors.load(self.words), self.texts, self.held_out, recipe.batch_size, config.seed)
+        engine = TorchEngine(task.model.to(worker.device), recipe, worker.dtype)
+        checkpoints = Checkpoints(self.out / "checkpoints", config.resources.checkpoint_minutes)
+        trainer = Trainer(task, engine, recipe, config.seed, checkpoints=checkpoints)
+        for _ in self.reporter.follow("elmo", trainer):
+            pass
+        task.save(self.out)
+        return {"history": trainer.state.history}

@@ -14,10 +14,9 @@ from nersys.cluster.resources import Resources, check_storage
 from nersys.data.tables import by_title
 from nersys.deploy.bundle import publish
 from nersys.deploy.predictor import Predictor, scores
-from nersys.deploy.streaming import chunks
 from nersys.errors import NersysError
 from nersys.formats.parquet import ENTITIES, write_parquet
-from nersys.formats.source import Row
+from nersys.formats.source import Row, chunks
 from nersys.storage import Folder
 
 _PART_ROWS = 8192

@@ -102,7 +102,7 @@ def override(config: C, changes: Mapping[str, Any]) -> C:
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
-            key = re.sub(r"body\.(encoder|compact)\.", "body.", ".".join(map(str, error["loc"])))
+            key = re.sub(r"body\.\w+\.", "body.", ".".join(map(str, error["loc"])))
             unknown = error["type"] == "extra_forbidden"
             problems.append(_unknown(key, tree) if unknown else f"{key} is {error['input']!r}. {error['msg']}.")
         raise NersysError("\n".join(problems)) from None

@@ -41,6 +41,10 @@ class Files(Node):
 
 
 class DataConfig(Files):
+    additions: list[str] = []
+    """More labelled files. A title in one replaces its copies in `train`, unless only word lists labelled it."""
+    dictionaries: list[str] = []
+    """Word lists for the `flat` and `lattice` bodies."""
     text_column: str | None = None
     """Column of a table that holds the titles."""
     window: Annotated[int, Field(ge=8, multiple_of=2)] = 128
@@ -101,6 +105,15 @@ class PretrainConfig(Node):
     """DeepSpeed's ZeRO stage."""
 
 
+class VectorsConfig(Node):
+    titles: PositiveInt = 200_000
+    """Unlabelled titles, about, that word2vec and ELMo read beside the training texts."""
+    epochs: PositiveInt = 10
+    """Passes of word2vec."""
+    elmo: Optimization = Optimization(epochs=2, batch_size=64, encoder_lr=4e-3, evaluations=4)
+    """The training of ELMo's language model, with the keys of `pretrain.dapt`."""
+
+
 class EncoderBody(Node):
     type: Literal["encoder"] = "encoder"
     """The pretrained encoder, with a residual BiLSTM on top."""
@@ -129,9 +142,45 @@ class CompactBody(Node):
     """Dropout on the embeddings and in each block."""
 
 
+class LstmBody(Node):
+    type: Literal["lstm"] = "lstm"
+    """A BiLSTM over vectors that are learned from your titles. For teachers only."""
+    vectors: Literal["random", "folded", "characters", "words", "elmo"] = "characters"
+    """`random` and `folded` read all digits as one and all letters as one; from `folded` on, word2vec starts them."""
+    size: PositiveInt = 128
+    """Units in each direction."""
+    layers: PositiveInt = 1
+    """Layers of the BiLSTM."""
+    dropout: Rate = 0.3
+    """Dropout on the vectors and before the head."""
+
+
+class FlatBody(Node):
+    type: Literal["flat"] = "flat"
+    """A transformer over the characters and the dictionary words among them. For teachers only."""
+    heads: PositiveInt = 8
+    """Attention heads, of 16 channels each."""
+    layers: PositiveInt = 1
+    """Transformer layers."""
+    dropout: Rate = 0.2
+    """Dropout on the vectors and in each layer."""
+
+
+class LatticeBody(Node):
+    type: Literal["lattice"] = "lattice"
+    """A BiLSTM with a shortcut along each dictionary word. For teachers only."""
+    size: PositiveInt = 128
+    """Units in each direction."""
+    dropout: Rate = 0.3
+    """Dropout on the vectors and before the head."""
+
+
+Body = EncoderBody | CompactBody | LstmBody | FlatBody | LatticeBody
+
+
 class HeadConfig(Node):
-    type: Literal["global_pointer", "two_step"] = "global_pointer"
-    """`global_pointer` scores each span for each type; `two_step` finds spans, then types only those."""
+    type: Literal["global_pointer", "two_step", "crf"] = "global_pointer"
+    """`global_pointer` scores each span for each type; `two_step` finds spans, then types those; `crf` tags."""
     size: EvenSize = 64
     """Size of the query and key vectors."""
 
@@ -167,6 +216,26 @@ class AwpConfig(Node):
     """Norm of the step on a tensor before clipping, as a share of the tensor's norm."""
 
 
+class AugmentConfig(Node):
+    token_mask: Rate = 0
+    """Chance that a character is read as unknown."""
+    entity_mask: Rate = 0
+    """Chance that a whole entity is, keeping its label."""
+    entity_drop: Rate = 0
+    """Chance that an entity is cut out of its title."""
+    synonyms: Rate = 0
+    """Chance that a word gives way to a word2vec neighbour."""
+    punctuation: Rate = 0
+    """AEDA: chance of a punctuation mark at each place outside entities."""
+
+
+class PseudoConfig(Node):
+    titles: NonNegativeInt = 0
+    """Unlabelled titles that a teacher labels, to train again on those too; 0 leaves out this second round."""
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.8
+    """Least probability of an entity that is kept. A title is kept if most of its entities are."""
+
+
 class Finetuning(Optimization):
     lr: PositiveFloat = 1e-3
     """Peak learning rate of all but the pretrained encoder."""
@@ -181,14 +250,27 @@ class Finetuning(Optimization):
 class Recipe(Finetuning):
     """A span model and how it is trained."""
 
-    body: Annotated[EncoderBody | CompactBody, Field(discriminator="type")] = EncoderBody()
+    body: Annotated[Body, Field(discriminator="type")] = EncoderBody()
     head: HeadConfig = HeadConfig()
     poly: list[Annotated[float, Field(ge=-1)]] = [2.5, 1.5]
     """Poly-N's epsilons; an empty list is plain cross-entropy."""
     rdrop: RDropConfig = RDropConfig()
+    augment: Annotated[AugmentConfig, ADDED] = AugmentConfig()
+    pseudo: Annotated[PseudoConfig, ADDED] = PseudoConfig()
+    unmatched_weight: Annotated[float, Field(gt=0, le=1), ADDED] = 0.1
+    """In a partly labelled title, how much text without a label counts as "no entity"."""
 
     def settled_by(self) -> float:
         return max(super().settled_by(), self.rdrop.start if self.rdrop.weight else 0)
+
+    def needs(self) -> set[str]:
+        """The vectors, and the "dictionaries", that must be there before it trains."""
+        needed = {"words"} if self.augment.synonyms else set()
+        if isinstance(self.body, FlatBody | LatticeBody):
+            return needed | {"characters", "dictionaries"}
+        if isinstance(self.body, LstmBody) and self.body.vectors != "random":
+            return needed | {self.body.vectors, *(["characters", "words"] * (self.body.vectors in ("words", "elmo")))}
+        return needed
 
 
 class TuneConfig(Node):
@@ -281,7 +363,10 @@ class RunConfig(Node):
 class Config(RunConfig):
     task = "ner"
     data: DataConfig = DataConfig()
+    previous: str | None = None
+    """The run whose model this one's is compared with. `--from` sets it."""
     pretrain: PretrainConfig = PretrainConfig()
+    vectors: VectorsConfig = VectorsConfig()
     train: Recipe = Recipe()
     """The teachers' recipe, and the first trial of the search."""
     threshold: Annotated[float, Field(ge=0.1, lt=1)] = 0.4

@@ -48,7 +48,7 @@ class Space:
         entries = read_yaml(SHIPPED / f"{name}.yaml" if name in shipped else name)
         try:
             space = cls({key: _dimension(str(key), entry) for key, entry in entries.items()}, config)
-            if not list(space._extreme_recipes()):
+            if not list(space.recipes()):
                 raise NersysError("it has no keys.")
         except NersysError as error:
             raise NersysError(f"Search space {name}: {error}") from None
@@ -67,14 +67,15 @@ class Space:
         """The default recipe's value for each key whose range holds it."""
         return {key: value for key, value in self.default_values().items() if self.dimensions[key].holds(value)}
 
-    def _extreme_recipes(self) -> Iterator[Finetuning]:
+    def recipes(self) -> Iterator[Finetuning]:
+        """The default recipe with each key in turn at each of its choices, or at both ends of its range."""
         for key, dimension in self.dimensions.items():
             for value in dimension.extremes:
                 yield override(self.config, {**dimension.when, key: value}).train
 
     def first_rung(self) -> int:
         """The first evaluation by which every trial has trained for a whole interval with all its settings active."""
-        settled = max(recipe.settled_by() for recipe in (self.config.train, *self._extreme_recipes()))
+        settled = max(recipe.settled_by() for recipe in (self.config.train, *self.recipes()))
         return math.ceil(round(settled * self.config.train.evaluations, 6)) + 1
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
+Bools = NDArray[np.bool_]
 
 
 class Span(NamedTuple):
@@ -24,6 +25,16 @@ class Record(NamedTuple):
 
     text: str
     spans: tuple[Span, ...] = ()
+
+
+class Partial(Record):
+    """A title that may hold entities beyond its spans, as when word lists have labelled it."""
+
+    __slots__ = ()
+
+
+def are_partial(records: Sequence[Record]) -> Bools:
+    return np.array([isinstance(record, Partial) for record in records], np.bool_)
 
 
 class Entity(TypedDict):
@@ -105,7 +116,7 @@ class SpanTable:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, index: Ints | NDArray[np.bool_]) -> SpanTable:
+    def __getitem__(self, index: Ints | Bools) -> SpanTable:
         return SpanTable(self.row[index], self.start[index], self.end[index], self.label[index], self.prob[index])
 
     def entries(self) -> Iterator[tuple[int, int, int, int]]:
@@ -123,6 +134,12 @@ class SpanTable:
         first = np.searchsorted(self.row, rows)
         counts = np.searchsorted(self.row, rows, side="right") - first
         return self[ragged_range(first, counts)].moved(np.repeat(np.arange(len(rows)), counts))
+
+    def touching(self, others: SpanTable) -> Bools:
+        """Which of these spans share a character with one of `others`."""
+        starts, ends = (np.sort((others.row << 32) + column) for column in (others.start, others.end))
+        base = self.row << 32
+        return np.searchsorted(starts, base + self.end) > np.searchsorted(ends, base + self.start, side="right")
 
     def to_spans(self, rows: int, labels: Sequence[str]) -> list[list[Span]]:
         spans: list[list[Span]] = [[] for _ in range(rows)]

@@ -89,6 +89,14 @@ class Tokenizer:
             ids = self._table[codes]
         return Tokens(ids.astype(np.int64), np.fromiter(map(len, texts), np.int64, len(texts)))
 
+    @cached_property
+    def _characters(self) -> dict[int, str]:
+        return {i: char for char, i in self.vocabulary.items() if i != self.unknown}
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The folded text, with U+FFFD for each unknown character."""
+        return "".join([self._characters.get(i, "\ufffd") for i in ids])
+
     def to_json(self) -> dict[str, Any]:
         return {"vocabulary": self.vocabulary, "unknown": self.unknown}
 

@@ -6,22 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from nersys.data.spans import spans_of
 from nersys.deploy.predictor import Predictor
-from nersys.formats.source import Row
+from nersys.formats.source import Row, chunks
 
 _CHUNK_ROWS = 4096
-_CHARACTERS_A_ROW = 64  # a chunk of long titles ends early
-
-
-def chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
-    chunk, size = [], 0
-    for row in rows:
-        chunk.append(row)
-        size += len(row.text)
-        if len(chunk) == most or size >= most * _CHARACTERS_A_ROW:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
 
 
 def tag_rows(

@@ -142,14 +142,14 @@ def cluener(row: Row) -> dict[str, Any]:
     return {"text": row.text, **_other_columns(row), "label": labels}
 
 
-def label_studio(row: Row) -> dict[str, Any]:
+def label_studio(row: Row, key: str = "annotations") -> dict[str, Any]:
     text = row.text
     values = [
         {"start": _to_utf16(text, start), "end": _to_utf16(text, end), "text": text[start:end], "labels": [label]}
         for start, end, label in row.spans
     ]
     results = [{"from_name": "label", "to_name": "text", "type": "labels", "value": value} for value in values]
-    return {"data": {"text": text, **_other_columns(row)}, "annotations": [{"result": results}]}
+    return {"data": {"text": text, **_other_columns(row)}, key: [{"result": results}]}
 
 
 def without_labels(fields: Mapping[str, Any]) -> dict[str, Any]:

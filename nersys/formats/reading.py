@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from nersys.data.spans import Record
+from nersys.data.spans import Partial, Record
 from nersys.errors import NersysError
 from nersys.formats import columns, delimited, jsonl, parquet
-from nersys.formats.source import ReadOptions, Row, Source, check_title, find_sources
+from nersys.formats.source import PARTIAL, ReadOptions, Row, Source, check_title, find_sources
 
 _DEFAULTS = ReadOptions()
 
@@ -67,4 +67,7 @@ def read_rows(
 
 
 def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter[str] | None = None) -> list[Record]:
-    return [Record(row.text, row.spans) for row in read_rows(location, options, labelled=True, notes=notes)]
+    return [
+        (Partial if str(row.columns.get(PARTIAL)).lower() == "true" else Record)(row.text, row.spans)
+        for row in read_rows(location, options, labelled=True, notes=notes)
+    ]

@@ -10,7 +10,7 @@ import posixpath
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, NamedTuple
@@ -24,7 +24,9 @@ from nersys.storage import resolve
 
 MAX_TITLE = 100_000
 MAX_RECORD = 16_000_000
+PARTIAL = "partial"  # the field that is true where a title may hold entities beyond its labels
 _SAMPLE_LINES = 200
+_CHARACTERS_A_ROW = 64  # a chunk of long titles ends early
 
 
 class Row(NamedTuple):
@@ -32,6 +34,18 @@ class Row(NamedTuple):
     spans: tuple[Span, ...] = ()
     columns: Mapping[str, Any] = {}  # the row's other fields
     types: pa.Schema | None = None  # their types, where the file states them
+
+
+def chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row.text)
+        if len(chunk) == most or size >= most * _CHARACTERS_A_ROW:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,18 +11,21 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from nersys.config.schema import CompactBody, Recipe
+from nersys.config.schema import Recipe
 from nersys.data.spans import Ints, SpanTable
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import find_spans, from_candidates
-from nersys.nn.compact import CompactNetwork
+from nersys.ner.bodies import Materials, WordLists, build_body, start_body
+from nersys.nn.crf import Crf
 from nersys.nn.encoder import EncoderNetwork
-from nersys.nn.heads import HEADS, Targets, band_mask
-from nersys.nn.losses import rdrop_loss, span_loss
+from nersys.nn.heads import GlobalPointer, Head, TwoStep, band_mask
+from nersys.nn.losses import Targets, rdrop_loss
 from nersys.nn.pretrained import Pretrained, blank_transformer
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
 from nersys.training.supervised import Network
+
+HEADS: dict[str, Callable[..., Head]] = {"global_pointer": GlobalPointer, "two_step": TwoStep, "crf": Crf}
 
 
 @dataclass(frozen=True)
@@ -37,51 +40,38 @@ class Schema:
 class SpanModel(Network):
     recipe: Recipe
 
-    def __init__(self, recipe: Recipe, schema: Schema, tokenizer: Tokenizer, transformer: Any = None) -> None:
+    def __init__(self, recipe: Recipe, schema: Schema, body: Any, tokenizer: Tokenizer, words: WordLists) -> None:
         super().__init__()
-        self.recipe, self.schema, self.tokenizer = recipe, schema, tokenizer
-        self.body: CompactNetwork | EncoderNetwork
-        if isinstance(recipe.body, CompactBody):
-            self.body = CompactNetwork(recipe.body, tokenizer.size)
-        else:
-            self.body = EncoderNetwork(recipe.body, transformer)
-        self.head = HEADS[recipe.head.type](self.body.width, len(schema.labels), schema.max_width, recipe.head.size)
+        self.recipe, self.schema, self.body, self.tokenizer, self.words = recipe, schema, body, tokenizer, words
+        self.head = HEADS[recipe.head.type](body.width, len(schema.labels), schema.max_width, recipe.head.size)
 
     @classmethod
-    def start(cls, recipe: Recipe, schema: Schema, pretrained: Pretrained, texts: Sequence[str]) -> SpanModel:
-        """An untrained model. A compact one takes its vocabulary from `texts` and its embeddings from the encoder."""
-        if not isinstance(recipe.body, CompactBody):
-            return cls(recipe, schema, *pretrained.character_encoder(recipe.body.layers))
-        model = cls(recipe, schema, Tokenizer.from_texts(texts))
-        model._inherit_characters(pretrained)
-        return model
+    def start(
+        cls,
+        recipe: Recipe,
+        schema: Schema,
+        pretrained: Pretrained,
+        texts: Sequence[str],
+        materials: Materials | None = None,
+    ) -> SpanModel:
+        return cls(recipe, schema, *start_body(recipe.body, pretrained, texts, materials or Materials()))
 
-    @torch.no_grad()
-    def _inherit_characters(self, pretrained: Pretrained) -> None:
-        """Start each character that the encoder knows from the principal components of its embedding there."""
-        ours, theirs = self.tokenizer.vocabulary, pretrained.tokenizer().vocabulary
-        shared = [char for char in ours if char in theirs]
-        if len(shared) > 1:
-            vectors = pretrained.masked_lm(layers=1).get_input_embeddings().weight[[theirs[char] for char in shared]]
-            left, singular, _ = torch.linalg.svd(vectors - vectors.mean(dim=0), full_matrices=False)
-            components = (left * singular)[:, : self.body.width]
-            table = self.body.characters.weight
-            table[[ours[char] for char in shared], : components.shape[1]] = components * table.std() / components.std()
-
-    def forward(self, ids: Tensor, lengths: Tensor, targets: Targets, rdrop: float) -> Tensor:
+    def forward(
+        self, ids: Tensor, lengths: Tensor, targets: Targets, rdrop: float, trust: Tensor | None = None
+    ) -> Tensor:
         """The summed loss. With R-Drop, both dropout draws run as one doubled batch."""
         if rdrop:
             twins = targets._replace(row=targets.row + len(ids))
             targets = Targets(*(torch.cat(pair) for pair in zip(targets, twins, strict=True)))
-            ids, lengths = ids.repeat(2, 1), lengths.repeat(2)
+            ids, lengths, trust = ids.repeat(2, 1), lengths.repeat(2), None if trust is None else trust.repeat(2)
         valid = band_mask(ids.shape[1], lengths, self.schema.max_width)
-        scores = self.head(self.body(ids, lengths), valid, targets)
-        loss = span_loss(scores, valid, targets, self.recipe.poly)
-        return loss / 2 + rdrop * rdrop_loss(scores) if rdrop else loss
+        loss, distributions = self.head.loss(self.body(ids, lengths), valid, targets, trust, self.recipe.poly)
+        return loss / 2 + rdrop * rdrop_loss(distributions) if rdrop else loss
 
     @property
     def embedding(self) -> nn.Embedding:
-        return self.body.characters
+        table: nn.Embedding = self.body.characters
+        return table
 
     def candidates(self, ids: Tensor, lengths: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         valid = band_mask(ids.shape[1], lengths, self.schema.max_width)
@@ -103,12 +93,14 @@ class SpanModel(Network):
         transformer = self.body.encoder.config.to_dict() if isinstance(self.body, EncoderNetwork) else None
         folder.write("weights.safetensors", safetensors.torch.save(self.state_dict()))
         description = {"recipe": self.recipe.model_dump(), "schema": self.schema, "tokenizer": self.tokenizer.to_json()}
-        folder.write_json("network.json", {**description, "transformer": transformer})
+        folder.write_json("network.json", {**description, "transformer": transformer, "words": self.words})
 
     @classmethod
     def load(cls, folder: Folder) -> SpanModel:
         saved = folder.read_json("network.json")
         transformer = saved["transformer"] and blank_transformer(saved["transformer"])
-        model = cls(Recipe(**saved["recipe"]), Schema(**saved["schema"]), Tokenizer(**saved["tokenizer"]), transformer)
+        recipe, tokenizer, words = Recipe(**saved["recipe"]), Tokenizer(**saved["tokenizer"]), saved.get("words", ())
+        body = build_body(recipe.body, tokenizer, transformer, words)
+        model = cls(recipe, Schema(**saved["schema"]), body, tokenizer, words)
         model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
         return model.eval()

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from nersys.config.schema import Recipe
+from nersys.config.schema import AugmentConfig, Recipe
+from nersys.data.augmentation import Augmenter
 from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Ints, Record, SpanTable
+from nersys.data.spans import Ints, Partial, Record, SpanTable, are_partial
 from nersys.data.tables import to_table
+from nersys.ner.bodies import Materials
 from nersys.ner.model import Schema, SpanModel
-from nersys.nn.heads import Targets
+from nersys.nn.losses import Targets
 from nersys.nn.pretrained import Pretrained
+from nersys.pretrain.vectors import Vectors
 from nersys.training.device import to_device
 from nersys.training.supervised import Supervised
 
@@ -27,8 +32,9 @@ def examples_for(model: SpanModel, texts: Sequence[str], spans: SpanTable) -> Ex
 
 
 def gold_shards(model: SpanModel, records: Sequence[Record]) -> Shards[Examples]:
-    spans = SpanTable.from_records(records, model.schema.labels)
-    return Shards.of(examples_for(model, [record.text for record in records], spans))
+    spans, partial = SpanTable.from_records(records, model.schema.labels), are_partial(records)
+    examples = examples_for(model, [record.text for record in records], spans)
+    return Shards.of(replace(examples, partial=partial) if partial.any() else examples)
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,22 @@ class SpanTask(Supervised[Record, Batch]):
     dev: Sequence[Record]
     decoder: Decoder
     seed: int
+    materials: Materials = Materials()  # noqa: RUF009
 
     def steps_per_epoch(self) -> int:
         return self.shards.steps_per_epoch(self.model.recipe.batch_size)
 
+    @cached_property
+    def _augmenter(self) -> Augmenter:
+        config, schema = self.model.recipe.augment, self.model.schema
+        synonyms = Vectors.load(self.materials.vectors["words"]).synonyms() if config.synonyms else {}
+        return Augmenter(config, self.model.tokenizer, synonyms, schema.window, schema.max_width)
+
     def batches(self, skip: int) -> Iterator[Batch]:
-        return self.shards.batches(self.model.recipe.batch_size, self.model.schema.window, self.seed, skip)
+        batches = self.shards.batches(self.model.recipe.batch_size, self.model.schema.window, self.seed, skip)
+        if self.model.recipe.augment == AugmentConfig():
+            return batches
+        return (self._augmenter(b, np.random.default_rng([self.seed, step])) for step, b in enumerate(batches, skip))
 
     def normaliser(self, batch: Batch) -> float:
         # Batches are grouped by length, so dividing by their characters would favour the entities of short titles.
@@ -55,7 +71,29 @@ class SpanTask(Supervised[Record, Batch]):
             self.model, batch.ids, batch.lengths, row, start, end - start - 1, label, prob
         )
         rdrop = self.model.recipe.rdrop  # on the clean pass only, which spares each adversarial pass its second draw
-        return forward(ids, lengths, Targets(*targets), rdrop.weight if clean and progress >= rdrop.start else 0.0)
+        weak = np.float32(self.model.recipe.unmatched_weight)
+        trust = [] if batch.partial is None else to_device(self.model, np.where(batch.partial, weak, np.float32(1)))
+        weight = rdrop.weight if clean and progress >= rdrop.start else 0.0
+        return forward(ids, lengths, Targets(*targets), weight, *trust)
+
+    def dev_can_select(self) -> bool:
+        return not are_partial(self.dev).any()  # the best agreement with word lists comes from learning them by heart
+
+    def has_second_round(self) -> bool:
+        return bool(self.model.recipe.pseudo.titles)
+
+    def pseudo_labelled(self) -> list[Record]:
+        config, corpus, labels = self.model.recipe.pseudo, self.materials.unlabeled, self.model.schema.labels
+        texts = corpus.sample(config.titles)[: config.titles] if corpus else []
+        found = self.decoder(self.model.find(texts, self.decoder.threshold))
+        sure, doubted = (
+            found[keep].to_spans(len(texts), labels)
+            for keep in (found.prob >= config.confidence, found.prob < config.confidence)
+        )
+        titles = zip(texts, sure, doubted, strict=True)
+        return [
+            (Partial if rest else Record)(text, tuple(kept)) for text, kept, rest in titles if len(kept) > len(rest)
+        ]
 
     def dev_counts(self) -> Ints:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)
@@ -70,11 +108,12 @@ class SpanTask(Supervised[Record, Batch]):
 def teacher_task(
     schema: Schema,
     decoder: Decoder,
+    materials: Materials,
     recipe: Recipe,
     pretrained: Pretrained,
     train: Sequence[Record],
     dev: Sequence[Record],
     seed: int,
 ) -> SpanTask:
-    model = SpanModel.start(recipe, schema, pretrained, [record.text for record in train])
-    return SpanTask(model, gold_shards(model, train), dev, decoder, seed)
+    model = SpanModel.start(recipe, schema, pretrained, [record.text for record in train], materials)
+    return SpanTask(model, gold_shards(model, train), dev, decoder, seed, materials)

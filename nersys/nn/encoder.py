@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,9 +27,15 @@ def transformer_inputs(transformer: Any, ids: Tensor, lengths: Tensor) -> dict[s
     return {"input_ids": framed.masked_fill(positions == lengths[:, None] + 1, last), "attention_mask": bias}
 
 
-class BiLstm(nn.Module):
+def reverser(x: Tensor, lengths: Tensor) -> Callable[[Tensor], Tensor]:
     """Reverses each title within its own length, so that padding changes nothing and the fused kernels still apply."""
+    positions = torch.arange(x.shape[1], device=x.device)
+    mirror = torch.where(length_mask(x, lengths), lengths[:, None] - 1 - positions, positions)
+    index = (mirror + torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]).flatten()
+    return lambda states: states.flatten(0, 1).index_select(0, index).view(states.shape)
 
+
+class BiLstm(nn.Module):
     def __init__(self, width: int, size: int, layers: int) -> None:
         super().__init__()
         inputs = [width] + [2 * size] * (layers - 1)
@@ -37,13 +44,7 @@ class BiLstm(nn.Module):
         self.project = nn.Identity() if 2 * size == width else nn.Linear(2 * size, width)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        positions = torch.arange(x.shape[1], device=x.device)
-        mirror = torch.where(length_mask(x, lengths), lengths[:, None] - 1 - positions, positions)
-        index = (mirror + torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]).flatten()
-
-        def reverse(states: Tensor) -> Tensor:
-            return states.flatten(0, 1).index_select(0, index).view(states.shape)
-
+        reverse = reverser(x, lengths)
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
             x = torch.cat([forwards(x)[0], reverse(backwards(reverse(x))[0])], dim=-1)
         projected: Tensor = self.project(x)

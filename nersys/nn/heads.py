@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from abc import abstractmethod
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-class Targets(NamedTuple):
-    """Entries of a `SpanTable` on the device."""
-
-    row: Tensor
-    start: Tensor
-    width: Tensor  # the span's length less one
-    label: Tensor
-    prob: Tensor
+from nersys.nn.losses import SpanScores, Targets, span_loss, span_weights
 
 
-class SpanScores(NamedTuple):
-    none: Tensor  # [batch, length, band]: log-probability that the span is no entity
-    target: Tensor  # [targets]: log-probability of each target's label
-    distributions: list[tuple[Tensor, Tensor]]  # for R-Drop: log-probabilities [..., classes], with weights [...]
+class Head(nn.Module):
+    """Built from the body's width, the number of labels, the band and `head.size`."""
+
+    def loss(
+        self, hidden: Tensor, valid: Tensor, targets: Targets, trust: Tensor | None, poly: Sequence[float]
+    ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """The summed loss, and the distributions that R-Drop compares."""
+        scores: SpanScores = self(hidden, valid, targets)
+        weights = valid if trust is None else span_weights(valid, targets, trust)
+        return span_loss(scores, weights, targets, poly), scores.distributions
+
+    @abstractmethod
+    def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """The spans [n, 3] that are entities with a chance above `floor`, and their label probabilities [n, labels]."""
 
 
 def band_mask(length: int, lengths: Tensor, band: int) -> Tensor:
@@ -50,7 +53,7 @@ def band_scores(query: Tensor, key: Tensor, band: int) -> Tensor:
     return sheared[..., :band].float() * int(query.shape[-1]) ** -0.5
 
 
-class GlobalPointer(nn.Module):
+class GlobalPointer(Head):
     """Multi-class GlobalPointer: a query and a key for each class, and a softmax over "none" and the types."""
 
     def __init__(self, width: int, labels: int, band: int, size: int) -> None:
@@ -72,13 +75,12 @@ class GlobalPointer(nn.Module):
         return SpanScores(log_probs[..., 0], target, [(log_probs, valid)])
 
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
-        """The spans [n, 3] that are entities with a chance above `floor`, and their label probabilities [n, labels]."""
         log_probs = self.log_probs(hidden)
         spans = (valid & (1 - log_probs[..., 0].exp() > floor)).nonzero()
         return spans, log_probs[spans[:, 0], spans[:, 1], spans[:, 2]][:, 1:].exp()
 
 
-class TwoStep(nn.Module):
+class TwoStep(Head):
     """One pointer says whether a span is an entity; only spans that may be are then given a type."""
 
     def __init__(self, width: int, labels: int, band: int, size: int) -> None:
@@ -111,11 +113,7 @@ class TwoStep(nn.Module):
         return SpanScores(none, target, [(torch.stack([none, entity], dim=-1), valid), (types, targets.prob)])
 
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
-        """As `GlobalPointer.candidates`."""
         entity = self.entity_logits(hidden).sigmoid()
         spans = (valid & (entity > floor)).nonzero()
         row, start, width = spans[:, 0], spans[:, 1], spans[:, 2]
         return spans, entity[row, start, width][:, None] * self.type_logits(hidden, row, start, width).softmax(dim=-1)
-
-
-HEADS: dict[str, type[GlobalPointer | TwoStep]] = {"global_pointer": GlobalPointer, "two_step": TwoStep}

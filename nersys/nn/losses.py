@@ -3,10 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from nersys.nn.heads import SpanScores, Targets
+
+class Targets(NamedTuple):
+    """Entries of a `SpanTable` on the device."""
+
+    row: Tensor
+    start: Tensor
+    width: Tensor  # the span's length less one
+    label: Tensor
+    prob: Tensor
+
+
+class SpanScores(NamedTuple):
+    none: Tensor  # [batch, length, band]: log-probability that the span is no entity
+    target: Tensor  # [targets]: log-probability of each target's label
+    distributions: list[tuple[Tensor, Tensor]]  # for R-Drop: log-probabilities [..., classes], with weights [...]
+
+
+def covered(targets: Targets, batch: int, length: int) -> Tensor:
+    """Which characters [batch, length] lie in a target."""
+    edges, ones = targets.prob.new_zeros(batch, length + 1), torch.ones_like(targets.prob)
+    edges.index_put_((targets.row, targets.start), ones, accumulate=True)
+    edges.index_put_((targets.row, targets.start + targets.width + 1), -ones, accumulate=True)
+    return edges.cumsum(dim=1)[:, :-1] > 0
+
+
+def span_weights(valid: Tensor, targets: Targets, trust: Tensor) -> Tensor:
+    """Of each valid span: 1 if it touches a target, and else its title's `trust` that it has no other entities."""
+    batch, length, band = valid.shape
+    touched = F.pad(covered(targets, batch, length), (0, band - 1)).unfold(1, band, 1).cumsum(dim=-1) > 0
+    return valid * torch.where(touched, 1.0, trust[:, None, None])
 
 
 def poly(log_prob: Tensor, epsilons: Sequence[float]) -> Tensor:
@@ -17,18 +49,18 @@ def poly(log_prob: Tensor, epsilons: Sequence[float]) -> Tensor:
     return loss
 
 
-def span_loss(scores: SpanScores, valid: Tensor, targets: Targets, epsilons: Sequence[float]) -> Tensor:
-    """The Poly-N loss of each valid span, in expectation over its target distribution."""
-    none = valid.float().index_put((targets.row, targets.start, targets.width), -targets.prob, accumulate=True)
+def span_loss(scores: SpanScores, weights: Tensor, targets: Targets, epsilons: Sequence[float]) -> Tensor:
+    """The Poly-N loss of each span, weighted, in expectation over its target distribution."""
+    none = weights.float().index_put((targets.row, targets.start, targets.width), -targets.prob, accumulate=True)
     return (none.clamp(min=0) * poly(scores.none, epsilons)).sum() + (
         targets.prob * poly(scores.target, epsilons)
     ).sum()
 
 
-def rdrop_loss(scores: SpanScores) -> Tensor:
+def rdrop_loss(distributions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     """The symmetric KL between the two halves of a doubled batch."""
-    total = scores.none.new_zeros(())
-    for log_probs, weights in scores.distributions:
+    total = distributions[0][0].new_zeros(())
+    for log_probs, weights in distributions:
         p, q = log_probs.chunk(2)
         total = total + (((p.exp() - q.exp()) * (p - q)).sum(dim=-1) * weights.chunk(2)[0]).sum() / 2
     return total

@@ -21,6 +21,8 @@ def _transformers() -> Any:
     """The library, imported late because that takes seconds, and silent about the layers that a cut leaves unused."""
     import transformers
 
+    import nersys.nn.nezha  # noqa: F401
+
     logging.getLogger("DeepSpeed").disabled = True  # saving may import it, and it announces itself on standard output
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -32,20 +34,39 @@ def _cut(config: Any, layers: int | None) -> Any:
     return config
 
 
+def _config(name: str) -> Any:
+    """Published NeZha checkpoints may call themselves BERT, or keep their settings in `bert_config.json`."""
+    transformers = _transformers()
+    settings, _ = transformers.PretrainedConfig.get_config_dict(name)
+    if not settings:
+        settings, _ = transformers.PretrainedConfig.get_config_dict(name, _configuration_file="bert_config.json")
+    kind = f"{settings.pop('model_type', 'bert')} {settings.get('architectures')}".lower()
+    relative = settings.get("use_relative_position", "max_relative_position" in settings and kind.startswith("bert "))
+    if "nezha" in kind or relative:
+        return transformers.AutoConfig.for_model("nezha", **settings)
+    return transformers.AutoConfig.from_pretrained(name)
+
+
 def copy_checkpoint(name: str, layers: int | None, window: int, out: Folder) -> dict[str, Any]:
     """Put a hub model or a folder, cut to `layers`, where every worker can read it. Gives facts about it."""
     transformers = _transformers()
     try:
-        config = transformers.AutoConfig.from_pretrained(name)
+        config = _config(name)
         depth = config.num_hidden_layers
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=config)
         torch.manual_seed(0)  # for an MLM head that the checkpoint lacks
-        model = transformers.AutoModelForMaskedLM.from_pretrained(
-            name, config=_cut(config, layers), dtype=torch.float32
+        renamed = {"key_mapping": {r"^nezha\.": "bert."}} if config.model_type == "nezha" else {}
+        model, loading = transformers.AutoModelForMaskedLM.from_pretrained(
+            name, config=_cut(config, layers), dtype=torch.float32, output_loading_info=True, **renamed
         )
     except (OSError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise NersysError(f"encoder.name: cannot load {name!r} as a BERT-style hub model or folder. {reason}") from None
+    if missing := sorted(key for key in loading["missing_keys"] if key.startswith(f"{model.base_model_prefix}.")):
+        raise NersysError(
+            f"encoder.name: {name} lacks weights that a {config.model_type} model needs, such as {missing[0]}. "
+            'If it is a NeZha, set "model_type": "nezha" in its config.json.'
+        )
     if window + 2 > config.max_position_embeddings:
         raise NersysError(f"data.window is {window}, but {name} reads at most {config.max_position_embeddings - 2}.")
     pieces = tokenizer.get_vocab()
@@ -54,7 +75,7 @@ def copy_checkpoint(name: str, layers: int | None, window: int, out: Folder) -> 
     model.config.boundary_token_ids = [tokenizer.cls_token_id, tokenizer.sep_token_id]
     model.config.mask_token_id = tokenizer.mask_token_id
     with out.staging() as local:
-        model.save_pretrained(local)
+        model.save_pretrained(local, save_original_format=not renamed)
         tokenizer.save_pretrained(local)
     out.write_json("characters.json", Tokenizer(vocabulary, tokenizer.unk_token_id).to_json())
     return {"layers": config.num_hidden_layers, "full_layers": depth, "parameters": model.num_parameters()}

@@ -19,9 +19,10 @@ from nersys.linking.model import LinkModel
 from nersys.linking.task import KB_FILE
 from nersys.linking.verdicts import Verdict
 from nersys.ner.model import SpanModel
-from nersys.nn.heads import Targets, band_mask
+from nersys.nn.heads import band_mask
 from nersys.nn.importance import tolerated_noise
-from nersys.pipeline.stages import MANIFEST, task_of
+from nersys.nn.losses import Targets
+from nersys.runs import MANIFEST, task_of
 from nersys.storage import Folder
 
 _NOISE = 10  # the most noise, in standard deviations of the embeddings

@@ -14,8 +14,9 @@ from nersys.pipeline.link_steps import LinkSteps
 from nersys.pipeline.lock import exclusive
 from nersys.pipeline.settings import Plan
 from nersys.pipeline.span_steps import SpanSteps
-from nersys.pipeline.stages import CONFIG, RunFolder
+from nersys.pipeline.stages import RunFolder
 from nersys.pipeline.steps import Steps
+from nersys.runs import CONFIG, SUMMARY
 from nersys.storage import Folder
 
 _STEPS: dict[str, type[Steps[Any]]] = {"ner": SpanSteps, "link": LinkSteps}
@@ -47,5 +48,5 @@ def execute(plan: Plan, display: Display) -> dict[str, Any]:
             if plan.until == "export":
                 publish(reached.folder, plan.out / "model")
                 plan.out.write("report.html", steps.finish(reached).encode())
-                plan.out.write_json("summary.json", run.results)
+                plan.out.write_json(SUMMARY, run.results)
     return run.results

@@ -12,8 +12,6 @@ from nersys.data.spans import Ints
 from nersys.data.splits import assign_folds
 from nersys.storage import Folder
 
-OUT_OF_FOLD = "out_of_fold.parquet"
-
 
 def fold_jobs(setup: Setup, recipe: Finetuning, out: Folder) -> list[FoldJob]:
     fold_of = assign_folds(setup.train, setup.config.folds, setup.config.seed)

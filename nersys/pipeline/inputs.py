@@ -13,17 +13,19 @@ import pyarrow as pa
 
 from nersys.config.schema import Config
 from nersys.data.checks import Contents, check
-from nersys.data.spans import Record
-from nersys.data.splits import key_hash, keys_of, separate
+from nersys.data.spans import Partial, Record, are_partial
+from nersys.data.splits import hold_out, key_hash, keys_of, separate
 from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
 from nersys.formats.reading import read_records, read_rows
 from nersys.formats.source import ReadOptions
+from nersys.formats.wordlists import read_words
 from nersys.ner.model import Schema
 from nersys.storage import Folder
 
 _TITLES_A_FILE = 100_000
 _HELD_OUT_TITLES = 1000
+_FEWEST_GOLD = 60
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Inputs:
     unlabeled: RawTitles
     train_texts: RawTitles
     schema: Schema
+    dictionaries: list[list[str]]
     facts: dict[str, Any]  # counts, notes and the result of `check`
 
 
@@ -73,30 +76,57 @@ def _max_width(config: Config, train: list[Record]) -> int:
     return chosen or min(most, max(16, int(np.quantile(widths, 0.999, method="higher"))))
 
 
-def _split(config: Config, files: dict[str, Contents], notes: list[str]) -> tuple[list[Record], ...]:
-    train, dev, test = ([*files[name].records] if name in files else [] for name in ("train", "dev", "test"))
-    if train:
-        train, dev = separate(train, dev, test, config, notes)
-        for name, records in (("train", train), ("dev", dev)):
-            if not any(record.spans for record in records):
-                raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
-    return train, dev, test
+def _joined(train: list[Record], additions: list[Record]) -> list[Record]:
+    """Later labels take the place of earlier ones, but partial ones never that of whole ones."""
+    for partial in (False, True):
+        new = keys_of(record for record in additions if isinstance(record, Partial) == partial)
+        train = [r for r in train if title_key(r.text) not in new or (partial and not isinstance(r, Partial))]
+    return train + additions
+
+
+def _split(
+    config: Config, labelled: list[Record], dev: list[Record], test: list[Record], notes: list[str]
+) -> tuple[list[Record], list[Record]]:
+    """Dev is held out from the wholly labelled titles, if there are enough of them."""
+    gold = [record for record in labelled if not isinstance(record, Partial)]
+    known = keys_of(gold)
+    partial = [record for record in labelled if isinstance(record, Partial) and title_key(record.text) not in known]
+    if partial and not dev and len(known) >= _FEWEST_GOLD:
+        gold, dev = hold_out(gold, max(config.data.holdout, _FEWEST_GOLD / 2 / len(known)), config.seed)
+        notes.append(f"no dev file: {len(dev):,} wholly labelled titles are held out as dev")
+    train, dev = separate(gold + partial, dev, test, config, notes)
+    for name, records in (("train", train), ("dev", dev)):
+        if not any(record.spans for record in records):
+            raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
+    if are_partial(dev).any():
+        notes.append("dev is only partly labelled, so there is no search, and its scores are agreement with the lists")
+    return train, dev
 
 
 def load_inputs(config: Config, scratch: Folder) -> Inputs:
     """Read every file to its end, so that a bad one fails before any training. `scratch` receives the raw titles."""
     data = config.data
     options = ReadOptions(data.encoding, data.text_column)
-    files = {}
-    for name, location in (("train", data.train), ("dev", data.dev), ("test", data.test)):
+    added = {f"addition {i}": location for i, location in enumerate(data.additions, start=1)}
+    files: dict[str, Contents] = {}
+    for name, location in {"train": data.train, **added, "dev": data.dev, "test": data.test}.items():
         if location:
             repairs: Counter[str] = Counter()
-            files[name] = Contents(read_records(location, options, repairs), repairs)
+            # What labelling tools export is UTF-8, whatever the first files were.
+            own = ReadOptions() if name in added and location.endswith((".json", ".jsonl")) else options
+            files[name] = Contents(read_records(location, own, repairs), repairs)
             if not files[name].records:
                 raise NersysError(f"{location} holds no labelled titles.")
+    train, dev, test = ([*files[name].records] if name in files else [] for name in ("train", "dev", "test"))
+    if are_partial(test).any():
+        raise NersysError(f"{data.test} is only partly labelled, so it cannot give a test score.")
     checked = check(files)
     notes = list(checked["warnings"])
-    train, dev, test = _split(config, files, notes)
+    for name in added:
+        train = _joined(train, [*files[name].records])
+    if train:
+        train, dev = _split(config, train, dev, test, notes)
+    dictionaries = [read_words(location, data.encoding) for location in data.dictionaries]
 
     texts: Iterator[str] = (row.text for row in read_rows(data.unlabeled, options)) if data.unlabeled else iter(())
     held_out = [record.text for record in dev if record.text][:_HELD_OUT_TITLES]
@@ -122,4 +152,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
     train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
     facts = {"counts": counts, "notes": notes, "check": checked}
-    return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, facts)
+    if partial := int(are_partial(train).sum()):
+        notes.append(f"{partial:,} training titles are partly labelled: their other text is weak evidence of no entity")
+    facts |= {"agreement": True} if are_partial(dev).any() else {}
+    return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, dictionaries, facts)

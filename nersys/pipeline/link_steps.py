@@ -23,11 +23,12 @@ from nersys.linking.distill import ensemble, soft_labels, student_task
 from nersys.linking.model import check_encoder
 from nersys.linking.scoring import answer_counts, best_answer, score_links
 from nersys.linking.task import KB_FILE, Course
-from nersys.pipeline.folds import OUT_OF_FOLD, fold_scores
+from nersys.pipeline.folds import fold_scores
 from nersys.pipeline.link_inputs import LinkInputs, load_link_inputs
 from nersys.pipeline.stages import Stage, digest
 from nersys.pipeline.steps import Steps, corpus_of, encoder_of
 from nersys.report.linking import link_page
+from nersys.runs import OUT_OF_FOLD
 from nersys.storage import Folder
 
 

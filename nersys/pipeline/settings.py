@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from nersys.config.linking import LinkConfig
 from nersys.config.loading import flatten, override, parse_yaml, preset_config, read_yaml
-from nersys.config.schema import Config, ResourceConfig, RunConfig
+from nersys.config.schema import CompactBody, Config, EncoderBody, Recipe, ResourceConfig, RunConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
-from nersys.pipeline.stages import CONFIG, check_run_folder
+from nersys.pipeline.previous import inherit
+from nersys.pipeline.stages import check_run_folder
+from nersys.runs import CONFIG
 from nersys.storage import Folder
 
+_STAGES = ("pretrain", "tune", "train", "distill", "export")
 _DEFAULTS: dict[str, RunConfig] = {"ner": Config(), "link": LinkConfig()}
-_FILES = re.compile(r"data\.(train|dev|test|unlabeled)|kb\.(files|synonyms|hypernyms)")
+_FILES = re.compile(r"data\.(train|dev|test|unlabeled|additions|dictionaries)|kb\.(files|synonyms|hypernyms)")
 _NAMES = re.compile(r"encoder\.name|other_encoders|tune\.space")  # which may be paths too
 
 
@@ -50,6 +53,20 @@ def _absolute(config: RunConfig) -> RunConfig:
     return override(config, {k: absolute(k, v) for k, v in settings if _FILES.fullmatch(k) or _NAMES.fullmatch(k)})
 
 
+def _check_recipes(config: Config, teachers: Sequence[Any]) -> None:
+    student: Recipe = config.student
+    if not isinstance(student.body, EncoderBody | CompactBody) or student.head.type == "crf" or student.pseudo.titles:
+        raise NersysError(
+            "The student learns from soft labels and is exported, so it needs the encoder or compact body, a head "
+            "other than crf, and no pseudo-labels. Set these under `train`, for the teachers."
+        )
+    for recipe in teachers:
+        if "dictionaries" in recipe.needs() and not config.data.dictionaries:
+            raise NersysError(f"The {recipe.body.type} body needs word lists. Set data.dictionaries=[FILE, ...].")
+        if recipe.pseudo.titles and not config.data.unlabeled:
+            raise NersysError("train.pseudo.titles needs titles to label. Give them with --unlabeled.")
+
+
 @dataclass(frozen=True)
 class Plan:
     """A checked config, and how far to take it."""
@@ -69,14 +86,25 @@ class Request:
     config: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     task: str = "ner"
+    previous: str | None = None
+    additions: Sequence[str] = ()
 
     def plan(self) -> Plan:
         """Resolve and check the settings. With no data and no preset named, start from the run's own config."""
         out = Folder.at(self.out)
         check_run_folder(out, self.task)
+        if self.until not in _STAGES[self.task == "link" :]:
+            raise NersysError(f"There is no stage {self.until!r}. The stages are {', '.join(_STAGES)}.")
+        if self.task == "link" and (self.previous or self.additions):
+            raise NersysError("A linking run takes neither an earlier run nor additions.")
         layers = [read_yaml(self.config) if self.config else {}, self.overrides]
-        names_data = any(key in ("data.train", "data.unlabeled") for layer in layers for key, _ in flatten(layer))
-        if out.has(CONFIG) and not (self.preset or names_data):
+        named = {key for layer in layers for key, _ in flatten(layer)}
+        config: RunConfig
+        if self.previous:
+            if self.preset or os.path.realpath(Folder.at(self.previous).path) == os.path.realpath(out.path):
+                raise NersysError("--from takes the place of --preset, and needs a new folder as --out.")
+            origin, config = f"those of {self.previous}", inherit(self.previous, "data.train" in named)
+        elif out.has(CONFIG) and not (self.preset or named & {"data.train", "data.unlabeled"}):
             origin = out.file(CONFIG)
             config = override(_DEFAULTS[self.task], parse_yaml(out.read(CONFIG), origin))
         else:
@@ -84,10 +112,16 @@ class Request:
             origin, config = f"preset {preset}", preset_config(preset, _DEFAULTS[self.task])
         for layer in layers:
             config = override(config, layer)
+        if isinstance(config, Config):
+            added = [file if "://" in file else str(Path(file).expanduser().absolute()) for file in self.additions]
+            config = override(config, {"data.additions": list(dict.fromkeys([*config.data.additions, *added]))})
         config = _absolute(config)
         if not config.data.train and not (self.until == "pretrain" and config.data.unlabeled):
             raise NersysError("There is nothing to train on. Give labelled titles with --train.")
         for name, recipe in (("train", config.train), ("student", config.student)):
             if not recipe.epochs:
                 raise NersysError(f"{name}.epochs is 0, which would leave the model untrained.")
-        return Plan(config, origin, Space.load(config) if config.tune.trials > 1 else None, out, self.until)
+        space = Space.load(config) if config.tune.trials > 1 else None
+        if isinstance(config, Config):
+            _check_recipes(config, [config.train, *(space.recipes() if space else ())])
+        return Plan(config, origin, space, out, self.until)

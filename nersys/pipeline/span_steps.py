@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nersys.cluster.corpus import build_corpus
 from nersys.cluster.finetuning import DEV, HELD_OUT, FoldJob, Setup
 from nersys.cluster.launch import run_jobs
-from nersys.cluster.pretraining import PretrainJob
-from nersys.config.schema import Config
+from nersys.cluster.pretraining import ElmoJob, PretrainJob
+from nersys.config.schema import Config, Recipe
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.recombination import recombine
 from nersys.data.scoring import score, title_counts
-from nersys.data.spans import Ints, Record, SpanTable
+from nersys.data.spans import Ints, Partial, Record, SpanTable, are_partial
 from nersys.data.splits import keys_of
 from nersys.data.tables import from_table, to_table
 from nersys.deploy.export import export
 from nersys.deploy.predictor import Predictor
-from nersys.formats.source import Row
+from nersys.formats.source import PARTIAL, Row
 from nersys.formats.writing import WRITERS
+from nersys.ner.bodies import Materials
 from nersys.ner.distill import soft_labels, student_task
 from nersys.ner.model import SpanModel
 from nersys.ner.task import teacher_task
-from nersys.pipeline.folds import OUT_OF_FOLD, fold_scores
+from nersys.pipeline.folds import fold_scores
 from nersys.pipeline.inputs import Inputs, RawTitles, load_inputs
+from nersys.pipeline.previous import compare
 from nersys.pipeline.stages import Stage, digest
 from nersys.pipeline.steps import Steps, corpus_of, encoder_of
+from nersys.pretrain.vectors import Vectors
 from nersys.report.pages import run_page
+from nersys.runs import OUT_OF_FOLD
 from nersys.storage import Folder
 
 _EXPORT_TITLES = 2000
@@ -53,8 +57,9 @@ class SpanSteps(Steps[Config]):
             with out.staging() as local:
                 for name, records in (("train", inputs.train), ("dev", inputs.dev)):
                     with (local / f"{name}.jsonl").open("wb") as file:
-                        WRITERS["jsonl"]((Row(*record) for record in records), file)
-            return {**inputs.facts, "dev_used_for_selection": True}
+                        rows = (Row(*r, {PARTIAL: True} if isinstance(r, Partial) else {}) for r in records)
+                        WRITERS["jsonl"](rows, file)
+            return {**inputs.facts, "dev_used_for_selection": "agreement" not in inputs.facts}
 
         return self.run.stage("data", [inputs.train, inputs.dev, str(inputs.facts)], build)
 
@@ -106,17 +111,58 @@ class SpanSteps(Steps[Config]):
             stage = self._phase("tapt", stage, self._shards("train", inputs.train_texts))
         return stage
 
+    def _vectors(self, kind: str) -> Stage:
+        config, inputs, source = self.config, self.inputs, self._unlabeled
+        words = self._vectors("words") if kind == "elmo" else None
+
+        def build(out: Folder) -> dict[str, Any]:
+            texts = [record.text for record in inputs.train] + corpus_of(source).sample(config.vectors.titles)
+            if words is None:
+                (vectors := Vectors.learn(texts, kind, config.vectors.epochs, config.seed)).save(out)
+                return {"tokens": len(vectors.tokens)}
+            job = ElmoJob(config, words.folder, texts, inputs.held_out, out, self.reporter)
+            with self._progress(out):
+                result: dict[str, Any] = run_jobs([job], self._slot(1), out)[0]
+            return result
+
+        own = [words.key, config.vectors.elmo] if words else [config.vectors.titles, config.vectors.epochs]
+        return self.run.stage(
+            f"pretrain/vectors-{kind}", [source.key, inputs.train_texts.checksum, config.seed, own], build
+        )
+
+    @cached_property
+    def _teacher_recipes(self) -> list[Recipe]:
+        return [self.config.train, *cast(Iterable[Recipe], self.space.recipes() if self.space else ())]
+
+    def _materials(self, recipes: Sequence[Recipe]) -> tuple[Materials, list[str]]:
+        """What `recipes` draw on, and its keys."""
+        needs, pseudo = set().union(*(r.needs() for r in recipes)), any(r.pseudo.titles for r in recipes)
+        stages = {kind: self._vectors(kind) for kind in sorted(needs - {"dictionaries"})}
+        lists = self.inputs.dictionaries if "dictionaries" in needs else []
+        keys = (
+            [stage.key for stage in stages.values()]
+            + [digest(lists)] * bool(lists)
+            + ([self._unlabeled.key] if pseudo else [])
+        )
+        folders = {kind: stage.folder for kind, stage in stages.items()}
+        return Materials(folders, lists, corpus_of(self._unlabeled) if pseudo else None), keys
+
+    @cached_property
+    def _teacher_materials(self) -> tuple[Materials, list[str]]:
+        return self._materials(self._teacher_recipes)
+
     @cached_property
     def _setup(self) -> Setup:
         inputs = self.inputs
-        teacher = partial(teacher_task, inputs.schema, Decoder(self.config.threshold))
+        teacher = partial(teacher_task, inputs.schema, Decoder(self.config.threshold), self._teacher_materials[0])
         return Setup(self.config, teacher, [encoder_of(self.pretrain)], inputs.train, inputs.dev, self.reporter)
 
     @cached_property
     def _foundation(self) -> list[str]:
         inputs, config = self.inputs, self.config
         common = [inputs.train, inputs.dev, inputs.schema, config.seed, config.threshold, config.resources.precision]
-        return [self.pretrain.key, digest(common)]
+        flagged = np.flatnonzero(are_partial([*inputs.train, *inputs.dev])).tolist()
+        return [self.pretrain.key, digest([*common, *flagged]), *self._teacher_materials[1]]
 
     def _combine(self, jobs: Sequence[FoldJob], out: Folder) -> dict[str, Any]:
         """Also learns the overlap rules."""
@@ -125,7 +171,8 @@ class SpanSteps(Steps[Config]):
         placed = [spans.moved(np.flatnonzero(job.held)[spans.row]) for job, spans in zip(jobs, held, strict=True)]
         out_of_fold = SpanTable.concat(placed).sorted()
         out.write_table(OUT_OF_FOLD, to_table([record.text for record in train], out_of_fold, labels))
-        decoder = learn_decoder(out_of_fold, SpanTable.from_records(train, labels), self.config.threshold)
+        judged = out_of_fold[~are_partial(train)[out_of_fold.row]]
+        decoder = learn_decoder(judged, SpanTable.from_records(train, labels), self.config.threshold)
 
         def counts(records: list[Record], candidates: SpanTable) -> Ints:
             return title_counts([r.spans for r in records], decoder(candidates).to_spans(len(records), labels))
@@ -159,8 +206,9 @@ class SpanSteps(Steps[Config]):
         config, inputs, folds, labels = self.config, self.inputs, self.train, self._labels
         _, out_of_fold = from_table(folds.folder.read_table(OUT_OF_FOLD), inputs.schema.labels)
         model = partial(student_task, config, inputs.schema, self._decoder, encoder_of(self.pretrain))
-        task = partial(model, inputs.train, inputs.dev, out_of_fold, corpus_of(labels), corpus_of(self._unlabeled))
-        return self._student([folds.key, labels.key, config.student, config.distill], task)
+        corpora, (materials, keys) = map(corpus_of, (labels, self._unlabeled)), self._materials([config.student])
+        task = partial(model, inputs.train, inputs.dev, out_of_fold, *corpora, materials)
+        return self._student([folds.key, labels.key, config.student, config.distill, *keys], task)
 
     @cached_property
     def export(self) -> Stage:
@@ -175,4 +223,7 @@ class SpanSteps(Steps[Config]):
         if test:
             gold, texts = [record.spans for record in test], [record.text for record in test]
             self.run.stage("test", [exported.key, test], lambda _: score(gold, predictor.spans(texts)))
+        if self.config.previous:
+            found = compare(self.config.previous, predictor, {"dev": dev, "test": test})
+            self.run.results["comparison"] = {"previous": self.config.previous, "scores": found}
         return run_page(self.run.results, dev, predictor.spans(record.text for record in dev))

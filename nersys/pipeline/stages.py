@@ -12,12 +12,10 @@ import orjson
 
 from nersys.errors import NersysError
 from nersys.pipeline.display import Display
+from nersys.runs import CONFIG, FORMAT, MANIFEST, MARKER, SUMMARY, task_of
 from nersys.storage import Folder
 
-FORMAT = 2
-MANIFEST = "manifest.json"
-CONFIG = "config.yaml"
-_MARKER, _STARTED = "run.json", "started.json"
+_STARTED = "started.json"
 _OWNED = {CONFIG, "data", "pretrain", "tune", "folds", "labels", "student", "export", "model", "test", "tensorboard"}
 _COMMANDS = {"ner": "nersys fit", "link": "nersys link fit"}
 
@@ -38,22 +36,12 @@ class Stage:
     result: dict[str, Any]
 
 
-def task_of(folder: Folder) -> str:
-    if not folder.has(_MARKER):
-        raise NersysError(f"{folder} is not a nersys run: it has no {_MARKER}. Give the --out folder of a `fit`.")
-    task: str = folder.read_json(_MARKER).get("task", "ner")  # format 1 had no other
-    return task
-
-
 def check_run_folder(folder: Folder, task: str) -> None:
     """Refuse a folder where a run would replace something that it did not write."""
-    if folder.has(_MARKER):
-        found = folder.read_json(_MARKER).get("format")
-        if not isinstance(found, int) or found > FORMAT:
-            raise NersysError(f"{folder} has run format {found}; this nersys reads {FORMAT}. Upgrade it.")
+    if folder.has(MARKER):
         if (other := task_of(folder)) != task:
             raise NersysError(f"{folder} is a run of `{_COMMANDS[other]}`, not of `{_COMMANDS[task]}`.")
-    elif clashes := (_OWNED | {"summary.json", "report.html", "clean", "encoders"}) & set(folder.names()):
+    elif clashes := (_OWNED | {SUMMARY, "report.html", "clean", "encoders"}) & set(folder.names()):
         raise NersysError(
             f"{folder} is not a nersys run, and a run would replace its {min(clashes)}. Choose another --out."
         )
@@ -64,7 +52,7 @@ class RunFolder:
         self.folder, self.display = folder, display
         self.results: dict[str, dict[str, Any]] = {}
         check_run_folder(folder, task)
-        folder.write_json(_MARKER, {"format": FORMAT, "task": task})
+        folder.write_json(MARKER, {"format": FORMAT, "task": task})
 
     def is_done(self, name: str, inputs: Any) -> bool:
         folder = self.folder / name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +43,8 @@ def corpus_of(stage: Stage) -> Corpus:
 
 class Steps(ABC, Generic[C]):
     def __init__(self, config: C, inputs: Any, space: Space | None, run: RunFolder, resources: Resources) -> None:
-        self.config, self.inputs, self.space, self.run, self.resources = config, inputs, space, run, resources
+        self.config, self.inputs, self.run, self.resources = config, inputs, run, resources
+        self.space = None if "agreement" in inputs.facts else space  # a search would reward learning lists by heart
         self.say = run.display.say
         self.reporter = open_mailbox()
 
@@ -96,7 +97,8 @@ class Steps(ABC, Generic[C]):
             return self.run.stage(name, inputs, lambda _: {})
         with tempfile.TemporaryDirectory(prefix="nersys-") as copy:  # so that a wrong name replaces nothing
             self.say(f"Loading {encoder.name}")
-            facts = copy_checkpoint(encoder.name, encoder.layers, window, Folder.at(copy))
+            with Folder.at(encoder.name).local() if "://" in encoder.name else nullcontext(encoder.name) as source:
+                facts = copy_checkpoint(str(source), encoder.layers, window, Folder.at(copy))
             check(Pretrained(Folder.at(copy)))
 
             def build(out: Folder) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from nersys.data.mistakes import KINDS, confusions, mistakes
 from nersys.data.scoring import SpanLists, bootstrap, score, title_counts
 from nersys.data.spans import Record, Span
 from nersys.report import plots
-from nersys.report.summary import check_rows, score_rows, search_line, summary_rows
+from nersys.report.summary import check_rows, comparison_rows, score_rows, search_line, summary_rows
 
 _WORST_TITLES = 20
 _MOST_ROWS = 80  # in a plot of types
@@ -128,6 +128,8 @@ def render_run(template: str, results: dict[str, Any], **findings: Any) -> str:
     spread = {f"fold-{i}": [fold["held_out_f1"], *fold["held_out_interval"]] for i, fold in enumerate(folds)}
     return TEMPLATES.get_template(template).render(
         summary=summary_rows(results),
+        agreement="agreement" in results["data"],
+        comparison=comparison_rows(results["comparison"]) if "comparison" in results else None,
         curves=[*_curves(results), plots.intervals("Fold spread: out-of-fold F1", spread)],
         search=_search(results["tune"]) if "tune" in results else None,
         **findings,

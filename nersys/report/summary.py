@@ -13,12 +13,14 @@ def _size(model: dict[str, Any]) -> list[str]:
 
 def summary_rows(results: dict[str, Any]) -> list[list[str]]:
     """A header, and a row for each model that the run has made so far."""
-    folds, dev = results["folds"], "dev (used for selection)"
+    folds, agreement = results["folds"], "agreement" in results["data"]
+    dev = "dev (agreement with the lists)" if agreement else "dev (used for selection)"
+    train = "train, out of fold" + " (agreement with the lists)" * agreement
     scores = [fold["f1"] for fold in folds["folds"]]
     teacher = folds["folds"][0]
     rows = [
         ["Model", "Scored on", "F1", "Size", "Titles/s, one core or GPU"],
-        ["Folds", "train, out of fold", f"{folds['out_of_fold_f1']:.4f}", "", ""],
+        ["Folds", train, f"{folds['out_of_fold_f1']:.4f}", "", ""],
         ["Folds, mean", dev, f"{statistics.mean(scores):.4f} ± {statistics.stdev(scores):.4f}", *_size(teacher)],
         ["Ensemble", dev, f"{folds['ensemble_f1']:.4f}", "", ""],
     ]
@@ -34,6 +36,14 @@ def summary_rows(results: dict[str, Any]) -> list[list[str]]:
             [f"Exported {results['export']['graphs']['cpu']['precision']} (CPU)", "test", f"{test['f1']:.4f}", "", ""]
         )
     return rows
+
+
+def comparison_rows(comparison: dict[str, Any]) -> list[list[str]]:
+    rows = [["Titles new to the old model", "Types", "Old F1", "New F1", "Paired 95% interval of the gain"]]
+    for found in comparison["scores"]:
+        scores = f"{found['old']:.4f}", f"{found['new']:.4f}", "{:+.4f} to {:+.4f}".format(*found["interval"])
+        rows.append([f"{found['titles']:,} of {found['split']}", found["types"], *scores])
+    return rows if comparison["scores"] else [["No wholly labelled dev or test title is new to the old model."]]
 
 
 def score_rows(scores: dict[str, Any]) -> list[list[str]]:

@@ -41,7 +41,7 @@ class Adversary:
         first_step = attack.epsilon if attack.type == "fgm" else min(attack.step_size, attack.epsilon)
         delta = None if attack.type == "none" else _scaled_gradient(self.embedding, first_step)
         if with_awp:
-            weights = [parameter for parameter in self.model.parameters() if parameter.ndim > 1]
+            weights = [weight for weight in self.model.parameters() if weight.ndim > 1 and weight.grad is not None]
             with _restoring(weights):
                 for weight in weights:
                     self._perturb_weight(weight)

@@ -50,9 +50,10 @@ class Trainer:
         seed: int,
         adversary: Adversary | None = None,
         checkpoints: Checkpoints | None = None,
+        keep_best: bool = False,
     ) -> None:
         self.task, self.engine, self.config, self.seed = task, engine, config, seed
-        self.adversary, self.checkpoints = adversary, checkpoints
+        self.adversary, self.checkpoints, self.keep_best = adversary, checkpoints, keep_best
         self.rank, self.world = rank_and_world()
         share, on_cpu = -(-config.batch_size // self.world), device_of(task.model).type == "cpu"
         self.micro_batch = config.micro_batch or (min(share, _CPU_MICRO_BATCH) if on_cpu else share)
@@ -63,7 +64,7 @@ class Trainer:
         self.state = State(**saved)
 
     def run(self) -> Iterator[dict[str, float] | None]:
-        """Train, yielding after each step its scores if it was evaluated. Ends with the best weights in the model."""
+        """Train, yielding after each step its scores if it was evaluated. With `keep_best`, the best weights stay."""
         # A running total, because keeping a small tensor from each step fragments the heap by gigabytes.
         state, total, count = self.state, torch.zeros((), device=device_of(self.task.model)), 0
         evaluated = {-(-self.steps * (i + 1) // self.config.evaluations) for i in range(self.config.evaluations)}
@@ -145,7 +146,7 @@ class Trainer:
         with inference(model, self.engine.dtype):
             scores: dict[str, float] = agreed({"step": self.state.step, "loss": loss.item(), **self.task.evaluate()})
         model.train()
-        if "f1" in scores and all(scores["f1"] >= earlier["f1"] for earlier in self.state.history):
+        if self.keep_best and all(scores["f1"] >= earlier["f1"] for earlier in self.state.history):
             self.best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
         self.state.history.append(scores)
         return scores

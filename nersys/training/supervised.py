@@ -49,10 +49,22 @@ class Supervised(Generic[R, B], Task[B]):
     def predictions(self, records: Sequence[R]) -> pa.Table:
         """The model's probabilities, one row a record."""
 
+    def dev_can_select(self) -> bool:
+        """Whether to end with the weights that score best on dev, rather than the last."""
+        return True
+
+    def has_second_round(self) -> bool:
+        return False
+
+    def pseudo_labelled(self) -> Sequence[R]:
+        """The records that the trained model adds for a second round."""
+        return []
+
     def evaluate(self) -> dict[str, float]:
         return {"f1": float(f1_of(self.dev_counts().sum(axis=0)))}
 
     def trainer(self, dtype: torch.dtype, checkpoints: Checkpoints | None = None) -> Trainer:
         model, recipe = self.model, self.model.recipe
         adversary = Adversary(model, model.embedding.weight, recipe.attack, recipe.awp)
-        return Trainer(self, TorchEngine(model, recipe, dtype), recipe, self.seed, adversary, checkpoints)
+        engine = TorchEngine(model, recipe, dtype)
+        return Trainer(self, engine, recipe, self.seed, adversary, checkpoints, self.dev_can_select())

@@ -5,8 +5,8 @@ from torch import nn
 
 from nersys.nn.dropout import Dropout
 from nersys.nn.encoder import BiLstm
-from nersys.nn.heads import HEADS, GlobalPointer, Targets, TwoStep, band_mask
-from nersys.nn.losses import poly, rdrop_loss, span_loss
+from nersys.nn.heads import GlobalPointer, TwoStep, band_mask
+from nersys.nn.losses import Targets, poly, rdrop_loss, span_loss
 
 LABELS, BAND, SIZE, WIDTH = 3, 4, 8, 10
 LENGTHS = torch.tensor([7, 3])
@@ -36,10 +36,10 @@ def reference(head, hidden, b, i, w):
     return torch.cat([1 - entity[None], entity * logits.softmax(0)])
 
 
-@pytest.fixture(params=HEADS)
+@pytest.fixture(params=[GlobalPointer, TwoStep])
 def case(request):
     torch.manual_seed(0)
-    head = HEADS[request.param](WIDTH, LABELS, BAND, SIZE)
+    head = request.param(WIDTH, LABELS, BAND, SIZE)
     for parameter in head.parameters():
         nn.init.normal_(parameter, std=0.4)
     return head, torch.randn(2, 7, WIDTH), band_mask(7, LENGTHS, BAND)
@@ -87,7 +87,7 @@ def test_rdrop_is_the_symmetric_kl(case):
     else:
         wanted = sum(symmetric(*pair) for pair in pairs.values())
     scores = head(torch.cat([hidden, other]), valid.repeat(2, 1, 1), targets_of([(0, 1, 2, 0, 1.0), (2, 1, 2, 0, 1.0)]))
-    torch.testing.assert_close(rdrop_loss(scores), wanted, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(rdrop_loss(scores.distributions), wanted, rtol=1e-4, atol=1e-4)
 
 
 def test_the_bilstm_equals_torch_on_packed_sequences():

@@ -11,7 +11,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
-from nersys.pipeline.settings import STAGES
 from tests.helpers import TITLES, flags
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -118,7 +117,7 @@ def test_a_mistake_fails_before_any_training_and_harms_nothing(files, copy, cli,
     assert finished(copy) == before
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["pretrain", "tune", "train", "distill", "export"])
 def test_each_job_script_takes_the_commands_arguments(files, tmp_path, stage):
     command = [
         sys.executable,

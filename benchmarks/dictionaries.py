@@ -1,0 +1,74 @@
+"""A model from word lists and no labelled titles, against the lists alone. Gold labels only score the result."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import nersys
+from benchmarks.common import paired, parser, report, seconds, whole_process
+from nersys.data.scoring import title_counts
+from nersys.data.spans import Record
+from nersys.formats.reading import read_records
+from nersys.formats.wordlists import read_words
+from nersys.labels.matching import Matcher
+
+SOURCE_TITLES, TIMED_TITLES = 1000, 300_000
+
+
+def lists_from(records: Sequence[Record], folder: Path) -> dict[str, Path]:
+    """Each entity of `records`, in the list of its commonest type."""
+    types: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, spans in records:
+        for start, end, label in spans:
+            types[text[start:end]][label] += 1
+    files = {label: folder / f"{label}.txt" for label in sorted({label for found in types.values() for label in found})}
+    for label, file in files.items():
+        file.write_text("".join(f"{word}\n" for word, n in types.items() if n.most_common(1)[0][0] == label), "utf-8")
+    return files
+
+
+def speed(texts: Sequence[str], lists: dict[str, Path], work: Path) -> None:
+    texts = (list(texts) * -(-TIMED_TITLES // len(texts)))[:TIMED_TITLES]
+    (titles := work / "many.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    words = [(label, read_words(str(file))) for label, file in lists.items()]
+    matcher, flags = Matcher(words), [f"--dict={label}={file}" for label, file in lists.items()]
+    matching = seconds(lambda: [matcher.find(texts[i : i + 2048]) for i in range(0, len(texts), 2048)])
+    whole, memory, _ = whole_process("-m", "nersys", "label", titles, *flags, "--out", work / "many.jsonl")
+    header = ["Words", "Titles", "Matching, titles/s", "Whole process, titles/s", "MB"]
+    figures = sum(len(listed) for _, listed in words), len(texts), len(texts) / matching, len(texts) / whole, memory
+    report([header, [f"{figure:,.0f}" for figure in figures]])
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--dict", action="append", default=[], help="TYPE=FILE, in place of lists made from train")
+    arguments.add_argument("--preset", default="quick")
+    arguments.add_argument("--suffix", default="", help="of the dev and test files, such as _unseen")
+    arguments.add_argument("--final", action="store_true", help="score test as well as dev")
+    arguments.add_argument("--speed", action="store_true", help="only time the labelling")
+    args = arguments.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    train = read_records(str(args.data / "train.txt"))
+    lists = {label: Path(file) for label, _, file in (pair.partition("=") for pair in args.dict)}
+    texts = [record.text for record in train[0 if lists else SOURCE_TITLES :]]
+    lists = lists or lists_from(train[:SOURCE_TITLES], args.work)
+    if args.speed:
+        return speed(texts, lists, args.work)
+    (titles := args.work / "titles.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    nersys.label(titles, args.work / "labelled.jsonl", lists=lists)
+    nersys.fit(args.work / "labelled.jsonl", args.work / "run", preset=args.preset)
+    matcher = Matcher([(label, read_words(str(file))) for label, file in lists.items()])
+    systems = {"The lists alone": matcher.spans, "The exported model": nersys.load(args.work / "run/model").spans}
+    rows = [["System", "Split", "F1", "Against the lists", "Paired 95% interval"]]
+    for split in ("dev", "test") if args.final else ("dev",):
+        records = read_records(str(args.data / f"{split}{args.suffix}.txt"))
+        gold = [[span for span in record.spans if span.label in lists] for record in records]
+        counts = {name: title_counts(gold, find([r.text for r in records])) for name, find in systems.items()}
+        rows += [[name, split, *paired(ours, counts["The lists alone"])] for name, ours in counts.items()]
+    return report(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Finding the words of large lists in titles, with Aho-Corasick."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from ahocorasick_rs import AhoCorasick
+
+from nersys.data.spans import Bools, SpanTable
+from nersys.data.tokenizer import fold_text
+
+_BRACKETS = re.compile(r"[()\[\]【】]")
+_CHINESE = re.compile("[\u3400-\u9fff]")
+_LATIN = np.array([chr(code).isalnum() for code in range(0x250)] + [False])
+
+
+def split_entry(entry: str) -> list[str]:
+    """The folded words that an entry such as `法雷奥（VALEO）` or `吊带/背心` stands for."""
+    parts = [
+        " ".join(word.split())
+        for part in _BRACKETS.split(fold_text(entry))
+        for word in (part.split("/") if _CHINESE.search(part) else [part])  # `1/2` and `AC/DC` are whole
+    ]
+    words = [part for part in parts if part]
+    return [word for word in words if len(word) > 1 or len(words) == 1]  # the 男 of `男/女鞋` is no word
+
+
+def _inside_latin(text: str) -> Bools:
+    """For each offset, whether it falls inside a Latin word or a number, as in `p|20` and `2.|5`."""
+    codes = np.frombuffer(f" {text}  ".encode("utf-32-le", "surrogatepass"), np.uint32)
+    latin, digit = _LATIN[np.minimum(codes, len(_LATIN) - 1)], (codes >= ord("0")) & (codes <= ord("9"))
+    latin[1:-1] |= (codes[1:-1] == ord(".")) & digit[:-2] & digit[2:]
+    return latin[:-2] & latin[1:-1]
+
+
+class Lexicon:
+    """Lists of folded words. A word that is in several belongs to the first."""
+
+    def __init__(self, lists: Sequence[Iterable[str]]) -> None:
+        kinds = {word: kind for kind, words in reversed(list(enumerate(lists))) for word in words}
+        self.words, self.kinds = list(kinds), np.array(list(kinds.values()), np.int64)
+        self._automaton = AhoCorasick(self.words, store_patterns=False)
+
+    def __reduce__(self) -> tuple[type[Lexicon], tuple[list[list[str]]]]:
+        return Lexicon, ([list(itertools.compress(self.words, self.kinds == k)) for k in range(self.kinds.max() + 1)],)
+
+    def find(self, folded: Sequence[str], more: SpanTable | None = None) -> SpanTable:
+        """Every match, labelled with its index in `words`, and those of `more`, unless it cuts a Latin word."""
+        text, sizes = "\n".join(folded), np.fromiter(map(len, folded), np.int64, len(folded)) + 1
+        matches = self._automaton.find_matches_as_indexes(text, overlapping=True)
+        word, start, end = np.fromiter(itertools.chain.from_iterable(matches), np.int64).reshape(-1, 3).T
+        first = np.cumsum(sizes) - sizes
+        row = np.searchsorted(first, start, side="right") - 1
+        spans = SpanTable(row, start - first[row], end - first[row], word, np.ones(len(row), np.float32))
+        spans, inside = SpanTable.concat([spans, more]) if more else spans, _inside_latin(text)
+        return spans[~inside[first[spans.row] + spans.start] & ~inside[first[spans.row] + spans.end]]
+
+
+def longest_first(spans: SpanTable) -> SpanTable:
+    """No overlaps: the longest span wins, then the leftmost, then the one listed first."""
+    reach = np.zeros(spans.row.max(initial=0) + 1, np.int64)
+    np.maximum.at(reach, spans.row, spans.end)
+    first, taken, kept = (np.cumsum(reach) - reach)[spans.row], bytearray(int(reach.sum())), []
+    order = np.lexsort((spans.start, spans.start - spans.end))
+    starts, ends = ((first + column)[order].tolist() for column in (spans.start, spans.end))
+    for i, start, end in zip(order.tolist(), starts, ends, strict=True):
+        if not taken[start] and not taken[end - 1]:  # what is taken is no shorter, so it cannot lie within
+            taken[start:end] = b"\1" * (end - start)
+            kept.append(i)
+    return spans[np.array(kept, np.int64)].sorted()

@@ -1,0 +1,1 @@
+"""Getting labels cheaply: from word lists, from doubts about a run's labels, and by choosing what to label."""

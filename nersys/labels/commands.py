@@ -1,0 +1,105 @@
+"""`label`, `clean` and `suggest`, as the command line and the Python API run them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from nersys.data.spans import Partial, Record, are_partial
+from nersys.data.tables import from_table
+from nersys.data.tokenizer import title_key
+from nersys.errors import NersysError
+from nersys.formats import entities, jsonl
+from nersys.formats.reading import read_records, read_rows
+from nersys.formats.source import PARTIAL, Row
+from nersys.formats.wordlists import read_words
+from nersys.formats.writing import format_for, open_output, write_rows
+from nersys.labels.choosing import choose
+from nersys.labels.doubts import Doubt, rank_doubts
+from nersys.labels.matching import Matcher
+from nersys.runs import MANIFEST, OUT_OF_FOLD, task_of
+from nersys.storage import Folder
+
+TOOLS = ("doccano", "label-studio")
+
+
+def _write_for_tool(rows: Iterable[Row], out: str | None, tool: str) -> None:
+    """Label Studio gets predictions, so that a task that nobody has opened does not come back as labelled."""
+    if tool not in TOOLS:
+        raise NersysError(f"Titles for review are written for {' or '.join(TOOLS)}, not as {tool}.")
+    rows = (row._replace(columns={k: v for k, v in row.columns.items() if k != PARTIAL}) for row in rows)
+    if tool == "doccano":
+        write_rows(rows, out, tool)
+        return
+    with open_output(out) as file:
+        jsonl.write_array(rows, file, lambda row: entities.label_studio(row, "predictions"))
+
+
+def label(
+    rows: Iterable[Row],
+    lists: Sequence[tuple[str, str]],
+    patterns: Sequence[tuple[str, str]],
+    out: str | None,
+    to: str | None,
+    encoding: str,
+) -> dict[str, Any]:
+    """Gives the matches of each type, and how many words are listed under several types."""
+    format = to or format_for(out)
+    if format not in ("jsonl", "csv", "tsv", "parquet", *TOOLS):
+        raise NersysError(f"The {format} format cannot say that labels are partial. Write a .jsonl file.")
+    if not lists and not patterns:
+        raise NersysError("Give a word list with --dict TYPE=FILE, or a pattern with --pattern TYPE=REGEX.")
+    words = [(name, read_words(location, encoding)) for name, location in lists]
+    matcher = Matcher(words, patterns)
+    (_write_for_tool if format in TOOLS else write_rows)(matcher.label_rows(rows, format in TOOLS), out, format)
+    types = Counter(word for _, word in {(name, word) for name, listed in words for word in listed})
+    return {"matches": dict(matcher.counts), "ambiguous": sum(count > 1 for count in types.values())}
+
+
+def find_doubts(run: Folder) -> tuple[list[Record], list[Doubt]]:
+    """A run's training titles, and the doubts about those that people have labelled."""
+    if task_of(run) == "link":
+        raise NersysError(f"A linking run lists its doubted labels by itself, in {run}/clean/removed.jsonl.")
+    if not run.has(f"folds/{MANIFEST}"):
+        raise NersysError(f"{run} has no finished folds. Run `nersys train --out {run}` first.")
+    train, table = read_records(run.file("data/train.jsonl")), run.read_table(f"folds/{OUT_OF_FOLD}")
+    labels = sorted({span.label for record in train for span in record.spans})
+    if table["text"].to_pylist() != [record.text for record in train]:
+        raise NersysError(f"The folds of {run} are older than its data. Run `nersys train --out {run}` first.")
+    partial = are_partial(train)
+    if partial.all():
+        raise NersysError(f"Only word lists labelled the titles of {run}. `nersys suggest` picks titles to label.")
+    return train, [
+        doubt for doubt in rank_doubts(train, from_table(table, labels)[1], labels) if not partial[doubt.row]
+    ]
+
+
+def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mapping[str, Any]]:
+    """Write the titles with their labels as they are, the most doubted first. Gives the doubts."""
+    train, doubts = find_doubts(run)
+    notes: dict[int, list[str]] = defaultdict(list)
+    for doubt in doubts:
+        notes[doubt.row].append(doubt.describe(train[doubt.row].text))
+    rows = [Row(*train[i], {"doubts": "; ".join(found)}) for i, found in notes.items()][:top]
+    if top is None:  # with all the rest, the file can take the place of the one that the run was given
+        held_out = any("held out as dev" in note for note in run.read_json(f"data/{MANIFEST}")["result"]["notes"])
+        rest = [record for i, record in enumerate(train) if i not in notes]
+        rest += read_records(run.file("data/dev.jsonl")) if held_out else []
+        rows += [Row(*record, {"doubts": ""}) for record in rest if not isinstance(record, Partial)]
+    write_rows(rows, out, to)
+    return [{**doubt._asdict(), "text": train[doubt.row].text} for doubt in doubts]
+
+
+def suggest(model: str, rows: Iterable[Row], count: int, exclude: Sequence[str], out: str | None, to: str) -> list[str]:
+    """Gives the titles written. Those that people labelled for the model's run are left out, like `exclude`'s."""
+    from nersys.deploy.predictor import Predictor
+    from nersys.deploy.streaming import tag_rows
+
+    predictor, run = Predictor.load(model), Folder.at(model.rstrip("/").removesuffix("/model"))
+    own = [run.file(name) for name in ("data/train.jsonl", "data/dev.jsonl") if run.has(name) and run.has("run.json")]
+    known = {title_key(r.text) for file in own for r in read_records(file) if not isinstance(r, Partial)}
+    known |= {title_key(row.text) for file in exclude for row in read_rows(file)}
+    chosen = choose(tag_rows(predictor, rows, with_spans=True), count, known)
+    _write_for_tool(chosen, out, to)
+    return [row.text for row in chosen]

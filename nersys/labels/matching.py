@@ -1,0 +1,85 @@
+"""Partial labels from word lists and patterns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nersys.data.lexicon import Lexicon, longest_first
+from nersys.data.spans import Span, SpanTable
+from nersys.data.tokenizer import fold_text
+from nersys.errors import NersysError
+from nersys.formats.source import PARTIAL, Row, chunks
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_UNITS = {
+    "weight": "千克|公斤|毫克|克|斤|两|吨|磅|kg|mg|g|lbs?|oz|㎏|㎎",
+    "volume": "毫升|升|ml|l|㎖",
+    "length": "厘米|毫米|公分|英寸|米|寸|cm|mm|m|㎝|㎜",
+    "count": "[个只件支瓶罐包袋盒箱片粒枚双条卷张套本块]",
+}
+_UNITS["quantity"] = "|".join(_UNITS.values())
+READY = {name: rf"(?:{_NUMBER}(?:[-~]{_NUMBER})? ?(?:{units})(?![a-z]))" for name, units in _UNITS.items()}
+_CHUNK_ROWS = 2048
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    """For folded text. `{quantity}` and the other names in `READY` stand for their patterns."""
+    folded = re.sub(r"[^\x00-\x7f]", lambda match: re.escape(fold_text(match[0])), pattern)
+
+    def ready(match: re.Match[str]) -> str:
+        if match[1] not in READY:
+            raise NersysError(f"--pattern: there is no {match[0]}, only {', '.join(f'{{{name}}}' for name in READY)}.")
+        return READY[match[1]]
+
+    try:
+        return re.compile(re.sub(r"(?<!\\)\{([a-z]+)\}", ready, folded), re.IGNORECASE)
+    except re.error as error:
+        raise NersysError(f"--pattern {pattern}: {error.msg}.") from None
+
+
+class Matcher:
+    """Of matches that overlap, the longest wins; of equal ones, lists beat patterns, and earlier ones later ones."""
+
+    def __init__(self, lists: Sequence[tuple[str, Sequence[str]]], patterns: Sequence[tuple[str, str]] = ()) -> None:
+        self.labels = [label for label, _ in (*lists, *patterns)]
+        self._lexicon = Lexicon([words for _, words in lists])
+        self._patterns = [compile_pattern(pattern) for _, pattern in patterns]
+        self._kinds = np.append(self._lexicon.kinds, np.arange(len(lists), len(self.labels)))
+        self.counts = Counter(dict.fromkeys(self.labels, 0))
+
+    def find(self, texts: Sequence[str]) -> SpanTable:
+        folded = [fold_text(text) for text in texts]
+        more = [
+            (row, *match.span(), label, 1)
+            for label, pattern in enumerate(self._patterns, start=len(self._lexicon.words))
+            for row, text in enumerate(folded)
+            for match in pattern.finditer(text)
+            if match[0].strip()
+        ]
+        spans = longest_first(self._lexicon.find(folded, SpanTable.of(more)))  # type: ignore[arg-type]
+        return replace(spans, label=self._kinds[spans.label])
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        return self.find(texts).to_spans(len(texts), self.labels)
+
+    def label_rows(self, rows: Iterable[Row], for_review: bool = False) -> Iterator[Row]:
+        """Marked as partial, unless a person is to complete them."""
+        for chunk in chunks(rows, _CHUNK_ROWS):
+            texts, labels = [row.text for row in chunk], self.labels
+            found = self.find(texts)
+            for label, count in zip(labels, np.bincount(found.label, minlength=len(labels)).tolist(), strict=True):
+                self.counts[label] += count
+            if for_review:
+                spans = found.to_spans(len(texts), labels)
+                yield from (row._replace(spans=tuple(own)) for row, own in zip(chunk, spans, strict=True))
+                continue
+            entities: list[list[dict[str, object]]] = [[] for _ in chunk]
+            for i, start, end, kind in found.entries():
+                entities[i].append({"start": start, "end": end, "label": labels[kind], "text": texts[i][start:end]})
+            for (text, _, columns, types), own in zip(chunk, entities, strict=True):
+                yield Row(text, (), {**columns, PARTIAL: True, "entities": own}, types)

@@ -1,0 +1,20 @@
+"""The names in a run folder, for the stages that write it and for the commands that only read it."""
+
+from __future__ import annotations
+
+from nersys.errors import NersysError
+from nersys.storage import Folder
+
+FORMAT = 2
+MARKER, MANIFEST, CONFIG, SUMMARY = "run.json", "manifest.json", "config.yaml", "summary.json"
+OUT_OF_FOLD = "out_of_fold.parquet"
+
+
+def task_of(folder: Folder) -> str:
+    if not folder.has(MARKER):
+        raise NersysError(f"{folder} is not a nersys run: it has no {MARKER}. Give the --out folder of a `fit`.")
+    marker = folder.read_json(MARKER)
+    if not isinstance(found := marker.get("format"), int) or found > FORMAT:
+        raise NersysError(f"{folder} has run format {found}; this nersys reads {FORMAT}. Upgrade it.")
+    task: str = marker.get("task", "ner")  # format 1 had no other
+    return task
