@@ -15,8 +15,10 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer, get_linear_schedule_with_warmup
 
 from benchmarks.common import DEVICE, DTYPE, ENCODER, parser
+from nersys.cores import usable_cores
 from nersys.data.batching import group_by_length
 from nersys.data.spans import Span
+from nersys.deploy.sessions import onnxruntime  # imported there with its telemetry off
 from nersys.formats.reading import read_records
 from nersys.formats.tags import spans_to_tags, tags_to_spans
 from nersys.training.device import autocast, keep_freed_memory
@@ -73,6 +75,44 @@ def train(data: Path, work: Path) -> Path:
     tokenizer.save_pretrained(out)
     model.save_pretrained(out)
     return out
+
+
+class _Logits(torch.nn.Module):
+    def __init__(self, model: Any, inputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.inputs = model, inputs
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.inputs, tensors, strict=True))).logits
+
+
+def onnx_session(model: Any, folder: Path, inputs: list[str]) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+    """A BERT-base peer in ONNX Runtime: int8 on a CPU, and fp16 with the BERT fusions on a GPU."""
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    on_gpu = DEVICE.type == "cuda"
+    plain, path = folder / "fp32.onnx", folder / ("fp16.onnx" if on_gpu else "int8.onnx")
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        model.cpu().set_attn_implementation("eager")
+        example = tuple(torch.ones(2, 9, dtype=torch.long) for _ in inputs)
+        axes = {name: {0: "batch", 1: "length"} for name in inputs}
+        module = _Logits(model, inputs).eval()
+        torch.onnx.export(module, example, plain, input_names=inputs, dynamic_axes=axes, dynamo=False)
+        if on_gpu:
+            fused = optimize_model(str(plain), "bert", 12, 768, opt_level=0)
+            fused.model.opset_import.add(domain="com.microsoft", version=1)
+            fused.convert_float_to_float16(keep_io_types=True)
+            fused.save_model_to_file(str(path))
+        else:
+            quantize_dynamic(plain, path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    # On a CPU, the BERT optimizer's fusions and SkipLayerNormalization make this model slower.
+    provider, slower = ("CUDAExecutionProvider", []) if on_gpu else ("CPUExecutionProvider", ["SkipLayerNormFusion"])
+    session = onnxruntime.InferenceSession(path, options, [provider], disabled_optimizers=slower)
+    return lambda feed: session.run(None, feed)[0]
 
 
 class Peer:

@@ -31,10 +31,12 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def parser(doc: str | None) -> argparse.ArgumentParser:
+def parser(
+    doc: str | None, data: str = "folder with train.txt, dev.txt, test.txt and maybe unlabeled.txt"
+) -> argparse.ArgumentParser:
     torch.set_num_threads(usable_cores())
     arguments = argparse.ArgumentParser(description=doc)
-    arguments.add_argument("data", type=Path, help="folder with train.txt, dev.txt, test.txt and maybe unlabeled.txt")
+    arguments.add_argument("data", type=Path, help=data)
     arguments.add_argument("work", type=Path, help="folder for models and runs, which later benchmarks reuse")
     return arguments
 

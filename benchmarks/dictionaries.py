@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nersys
 from benchmarks.common import paired, parser, report, seconds, whole_process
+from nersys.config.loading import parse_override
 from nersys.data.scoring import title_counts
 from nersys.data.spans import Record
 from nersys.formats.reading import read_records
@@ -15,6 +16,7 @@ from nersys.formats.wordlists import read_words
 from nersys.labels.matching import Matcher
 
 SOURCE_TITLES, TIMED_TITLES = 1000, 300_000
+BASELINE = "The lists without one-character words"
 
 
 def lists_from(records: Sequence[Record], folder: Path) -> dict[str, Path]:
@@ -45,6 +47,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--dict", action="append", default=[], help="TYPE=FILE, in place of lists made from train")
     arguments.add_argument("--preset", default="quick")
+    arguments.add_argument("--set", action="append", default=[], help="as for `nersys fit`")
     arguments.add_argument("--suffix", default="", help="of the dev and test files, such as _unseen")
     arguments.add_argument("--final", action="store_true", help="score test as well as dev")
     arguments.add_argument("--speed", action="store_true", help="only time the labelling")
@@ -57,16 +60,21 @@ def main() -> None:
     if args.speed:
         return speed(texts, lists, args.work)
     (titles := args.work / "titles.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    overrides = dict(map(parse_override, args.set))
     nersys.label(titles, args.work / "labelled.jsonl", lists=lists)
-    nersys.fit(args.work / "labelled.jsonl", args.work / "run", preset=args.preset)
-    matcher = Matcher([(label, read_words(str(file))) for label, file in lists.items()])
-    systems = {"The lists alone": matcher.spans, "The exported model": nersys.load(args.work / "run/model").spans}
-    rows = [["System", "Split", "F1", "Against the lists", "Paired 95% interval"]]
+    nersys.fit(args.work / "labelled.jsonl", args.work / "run", preset=args.preset, overrides=overrides)
+    words = [(label, read_words(str(file))) for label, file in lists.items()]
+    systems = {
+        "The lists alone": Matcher(words).spans,
+        BASELINE: Matcher([(label, [word for word in listed if len(word) > 1]) for label, listed in words]).spans,
+        "The exported model": nersys.load(args.work / "run/model").spans,
+    }
+    rows = [["System", "Split", "F1", "Against the second row", "Paired 95% interval"]]
     for split in ("dev", "test") if args.final else ("dev",):
         records = read_records(str(args.data / f"{split}{args.suffix}.txt"))
         gold = [[span for span in record.spans if span.label in lists] for record in records]
         counts = {name: title_counts(gold, find([r.text for r in records])) for name, find in systems.items()}
-        rows += [[name, split, *paired(ours, counts["The lists alone"])] for name, ours in counts.items()]
+        rows += [[name, split, *paired(ours, counts[BASELINE])] for name, ours in counts.items()]
     return report(rows)
 
 

@@ -8,15 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import torch
-
 import nersys
 from benchmarks import bert_peer
 from benchmarks.common import DEVICE, parser, report, seconds, titles, whole_process
 from nersys.cores import usable_cores
 from nersys.deploy.bundle import read_description
-from nersys.deploy.sessions import onnxruntime  # imported there with its telemetry off
 from nersys.storage import Folder
 
 PROCESS_TITLES = 10_000
@@ -29,39 +25,6 @@ for line in open(sys.argv[2], encoding="utf-8"):
     json.dumps(tag(line.rstrip("\\n")), default=float)
 print(time.perf_counter() - started)
 """
-
-
-def peer_session(peer: bert_peer.Peer) -> Callable[[np.ndarray], np.ndarray]:
-    """The peer in ONNX Runtime: int8 on a CPU, and fp16 with the BERT fusions on a GPU."""
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    on_gpu = DEVICE.type == "cuda"
-    plain, path = peer.folder / "fp32.onnx", peer.folder / ("fp16.onnx" if on_gpu else "int8.onnx")
-    if not path.exists():
-        axes = {"ids": {0: "batch", 1: "length"}}
-        peer.model.set_attn_implementation("eager")
-        torch.onnx.export(
-            peer.model,
-            (torch.ones(2, 9, dtype=torch.long),),
-            plain,
-            input_names=["ids"],
-            dynamic_axes=axes,
-            dynamo=False,
-        )
-        if on_gpu:
-            fused = optimize_model(str(plain), "bert", 12, 768, opt_level=0)
-            fused.model.opset_import.add(domain="com.microsoft", version=1)
-            fused.convert_float_to_float16(keep_io_types=True)
-            fused.save_model_to_file(str(path))
-        else:
-            quantize_dynamic(plain, path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
-    # On a CPU, the BERT optimizer's fusions and SkipLayerNormalization make this model slower.
-    provider, slower = ("CUDAExecutionProvider", []) if on_gpu else ("CPUExecutionProvider", ["SkipLayerNormFusion"])
-    session = onnxruntime.InferenceSession(path, options, [provider], disabled_optimizers=slower)
-    return lambda ids: session.run(None, {"ids": ids})[0]
 
 
 def rate(predict: Callable[[Sequence[str]], object], texts: Sequence[str]) -> float:
@@ -80,7 +43,8 @@ def main() -> None:
     args = arguments.parse_args()
     model, texts = args.work / args.preset / "model", titles(args.data, PROCESS_TITLES)
     peer = bert_peer.Peer(bert_peer.train(args.data, args.work))
-    theirs, ours = partial(peer.predict, run=peer_session(peer)), nersys.load(model).predict
+    session = bert_peer.onnx_session(peer.model, peer.folder, ["input_ids"])
+    theirs, ours = partial(peer.predict, run=lambda ids: session({"input_ids": ids})), nersys.load(model).predict
     rates = rate(ours, texts), rate(theirs, texts[:1000])
     medians = median_ms(ours, texts[:500]), median_ms(theirs, texts[:500])
 

@@ -2,15 +2,26 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nersys
 from nersys.config.schema import Config
 from nersys.data.spans import Record, Span
 from nersys.data.splits import key_hash
+from nersys.errors import NersysError
+from nersys.formats.knowledge import Entry
+from nersys.linking.candidates import Candidate, Question
+from nersys.linking.kb import KnowledgeBase, Origin
+from nersys.linking.layout import Reading, Typesetter
+from nersys.ner.model import SpanModel
 from nersys.pipeline.stages import digest
+from nersys.runs import task_of
+from nersys.storage import Folder
 
 
 def test_a_format_1_model_opens(tmp_path):
@@ -61,3 +72,50 @@ def test_the_stage_keys_of_format_1_runs_still_match():
     ]
     assert digest([settings, Record("华为", (Span(0, 2, "brand"),))]) == "d677ac3cbb3fcaf76b7b6bba"
     assert key_hash("华为") == 4675235929406049529
+
+
+def test_a_format_1_run_folder_is_an_extraction_run(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 1}')
+    assert task_of(Folder.at(tmp_path)) == "ner"
+    (tmp_path / "run.json").write_text('{"format": 3}')
+    with pytest.raises(NersysError, match="Upgrade"):
+        task_of(Folder.at(tmp_path))
+
+
+def test_a_format_1_network_opens_and_its_weights_keep_their_names(student, tmp_path):
+    student.save(folder := Folder.at(tmp_path))
+    saved = folder.read_json("network.json")
+    recipe = {k: v for k, v in saved["recipe"].items() if k not in ("decay", "augment", "pseudo", "unmatched_weight")}
+    folder.write_json(
+        "network.json", {"recipe": recipe, **{k: saved[k] for k in ("schema", "tokenizer", "transformer")}}
+    )
+    assert digest(sorted(SpanModel.load(folder).state_dict())) == "3e51c6160491d647aa602547"
+
+
+def test_a_format_1_knowledge_base_opens():
+    entity = {"id": ["7"], "name": ["华为"], "types": [["Brand"]], "description": ["手机"], "aliases": [["HW"]]}
+    postings = sorted([(key_hash("华为", 0), 0, 1), (key_hash("hw", 0), 0, 2), (key_hash("7", 1), 0, 7)])
+    columns = {
+        **entity,
+        "synonyms": [],
+        "hypernyms": [],
+        **dict(zip(("hash", "row", "origin"), zip(*postings, strict=True), strict=True)),
+    }
+    table, sink = pa.table({k: [v] for k, v in columns.items()}, metadata={"nersys.kb": "1"}), pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    kb = KnowledgeBase(sink.getvalue())
+    assert kb.named("hw") == [(kb.get("7"), Origin.ALIAS)]
+    assert kb.get("7") == ("7", "华为", ("Brand",), "手机", ("HW",))
+
+
+def test_a_format_2_linker_is_fed_what_it_was_trained_on(tiny_encoder):
+    """Its graphs are its own, but their inputs come from this code."""
+    entry = Entry("7", "华为(手机)", ("Brand",), "华为手机正品")
+    question = Question("新款华为手机", 2, 4, [Candidate(entry, Origin.ALIAS)], {"7": 3, "NIL_Brand": 1})
+    tokenizer, found = Path(tiny_encoder, "tokenizer.json").read_text("utf-8"), []
+    for shared in (False, True):
+        layout = Typesetter(Reading(shared, 16, 16, [3, 4], ["Brand"], ["Brand"]), tokenizer)([question])
+        feeds = [*(feed for _, feed in layout.texts.feeds(512)), layout.options]
+        found += [layout.entities, *({name: array.tolist() for name, array in feed.items()} for feed in feeds)]
+    assert digest(found) == "8d986c63881d68fe91acab5d"

@@ -273,6 +273,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (NersysError, OSError) as error:
         print(f"nersys: error: {str(error).splitlines()[-1] if isinstance(error, OSError) else error}", file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:
+        print(
+            f"nersys: error: this needs {error.name}, which a light install lacks. Install nersys in full.",
+            file=sys.stderr,
+        )
+        return 2
     except KeyboardInterrupt:
         print("nersys: interrupted", file=sys.stderr)
         return 130

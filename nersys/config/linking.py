@@ -40,7 +40,7 @@ class ReaderConfig(Node):
     layers: PositiveInt | None = None
     """Keep only the first N layers of the encoder."""
     entity_layers: PositiveInt | None = None
-    """Layers that read an entity, for `shared`. Default: all."""
+    """Layers that read an entity, for `shared`. They do not learn. Default: all."""
     text_tokens: Tokens = 96
     """Tokens of the text, around the mention."""
     entity_tokens: Tokens = 156

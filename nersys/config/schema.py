@@ -257,7 +257,7 @@ class Recipe(Finetuning):
     rdrop: RDropConfig = RDropConfig()
     augment: Annotated[AugmentConfig, ADDED] = AugmentConfig()
     pseudo: Annotated[PseudoConfig, ADDED] = PseudoConfig()
-    unmatched_weight: Annotated[float, Field(gt=0, le=1), ADDED] = 0.1
+    unmatched_weight: Annotated[float, Field(gt=0, le=1), ADDED] = 0.05
     """In a partly labelled title, how much text without a label counts as "no entity"."""
 
     def settled_by(self) -> float:

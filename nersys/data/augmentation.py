@@ -57,7 +57,7 @@ class Augmenter:
         words = segment(self.tokenizer.decode(ids)) if config.synonyms else []
         for word, end in zip(words, itertools.accumulate(map(len, words)), strict=True):
             if word in self.synonyms and rng.random() < config.synonyms and is_uncut(end - len(word), end):
-                other = self.synonyms[word][rng.integers(len(self.synonyms[word]))]
+                other = str(rng.choice(self.synonyms[word]))
                 own[end - len(word) : end] = [self.tokenizer.encode([other]).ids.tolist()] + [[]] * (len(word) - 1)
         for start, end in entities:
             if rng.random() < config.entity_mask:

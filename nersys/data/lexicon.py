@@ -24,7 +24,7 @@ def split_entry(entry: str) -> list[str]:
         for part in _BRACKETS.split(fold_text(entry))
         for word in (part.split("/") if _CHINESE.search(part) else [part])  # `1/2` and `AC/DC` are whole
     ]
-    words = [part for part in parts if part]
+    words = [part for part in parts if any(char.isalnum() for char in part)]
     return [word for word in words if len(word) > 1 or len(words) == 1]  # the 男 of `男/女鞋` is no word
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from nersys.data.tokenizer import Tokens
+from nersys.data.spans import Partial
+from nersys.data.tokenizer import Tokens, fold_text
 
 
 def segment(folded: str) -> list[str]:
@@ -15,6 +17,16 @@ def segment(folded: str) -> list[str]:
 
     words: list[str] = rjieba.cut(folded)
     return words
+
+
+def without_fragments(record: Partial) -> Partial:
+    """A match of one character, such as the 灯 of 灯泡, is nearly always wrong unless it is a word, and no digit."""
+    text, spans = record
+    if all(end - start > 1 for start, end, _ in spans):
+        return record
+    edges = {0, *itertools.accumulate(map(len, segment(fold_text(text))))}
+    kept = (s for s in spans if s.end - s.start > 1 or ({s.start, s.end} <= edges and not text[s.start].isdigit()))
+    return Partial(text, tuple(kept))
 
 
 class Vocabulary:

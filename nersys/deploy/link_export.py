@@ -27,12 +27,14 @@ from nersys.training.device import inference
 
 
 class _Reader(nn.Module):
-    def __init__(self, model: LinkModel, entities: bool) -> None:
+    """Puts "body" in the names of the nodes, by which the lower precisions find theirs."""
+
+    def __init__(self, body: nn.Module) -> None:
         super().__init__()
-        self.body, self.entities = model.body, entities
+        self.body = body
 
     def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
-        vectors: Tensor = self.body(ids, lengths, seconds, views, self.entities)
+        vectors: Tensor = self.body(ids, lengths, seconds, views)
         return vectors
 
 
@@ -52,8 +54,8 @@ def fp32_graphs(model: LinkModel) -> Graphs:
         "grid": torch.tensor([[0, 1, 2, 3, 4], [5, 6, -1, -1, -1]]),
         **({"entities": torch.zeros(7, width)} if shared else {}),
     }
-    readers = {"texts": False, "entities": True} if shared else {"texts": False}
-    graphs = {part: trace(_Reader(model, entities), passages, ["vectors"], "ids") for part, entities in readers.items()}
+    readers = {"texts": model.body, **({"entities": model.entity_reader} if model.entity_reader else {})}
+    graphs = {part: trace(_Reader(body), passages, ["vectors"], "ids") for part, body in readers.items()}
     return graphs | {"heads": trace(model.heads, options, ["logits", "nil_logits", "type_logits"], "grid")}
 
 

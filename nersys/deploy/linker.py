@@ -21,14 +21,12 @@ from nersys.errors import NersysError
 from nersys.formats.mentions import Parsed, parse_document
 from nersys.linking.candidates import Finder
 from nersys.linking.kb import KnowledgeBase, gather
-from nersys.linking.layout import Layout, Passage, Passages, Reading, Typesetter, distinct
+from nersys.linking.layout import Layout, Passage, Passages, Reading, Typesetter, distinct, recall
 from nersys.linking.verdicts import Verdict, decide
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
     from _typeshed import StrPath
-
-_CACHED_ENTITIES = 20_000
 
 
 def open_kb(
@@ -146,17 +144,11 @@ class Linker:
         vectors: Floats = np.concatenate([session.run(None, feed)[0] for feed in feeds])
         return vectors[np.argsort(np.concatenate(served))]
 
-    def _entity_vectors(self, entities: Sequence[Passage]) -> Floats:
-        if len(self._entities) > _CACHED_ENTITIES:
-            self._entities = {}
-        known = self._entities  # which another thread may replace, but never empties
-        if new := [passage for passage in dict.fromkeys(entities) if passage not in known]:
-            known.update(zip(new, self._read(self._sessions["entities"], distinct(new)[0]), strict=True))
-        return np.stack([known[passage] for passage in entities])
-
     def _logits(self, layout: Layout) -> list[Floats]:
         feed: dict[str, Any] = {"texts": self._read(self._sessions["texts"], layout.texts)[layout.text_view]}
         if layout.entities:
-            feed["entities"] = self._entity_vectors(layout.entities)
+            session = self._sessions["entities"]
+            known = recall(self._entities, layout.entities, lambda new: self._read(session, distinct(new)[0]))
+            feed["entities"] = np.stack(known)
         logits: list[Floats] = self._sessions["heads"].run(None, feed | layout.options)
         return logits

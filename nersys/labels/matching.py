@@ -61,7 +61,7 @@ class Matcher:
             for match in pattern.finditer(text)
             if match[0].strip()
         ]
-        spans = longest_first(self._lexicon.find(folded, SpanTable.of(more)))  # type: ignore[arg-type]
+        spans = longest_first(self._lexicon.find(folded, SpanTable.of(more)))
         return replace(spans, label=self._kinds[spans.label])
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:

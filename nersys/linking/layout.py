@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tokenizers
@@ -19,6 +19,8 @@ from nersys.linking.features import TYPES, options
 
 TOP = 3  # candidates that the NIL classifier sees
 Feed = dict[str, Ints]
+V = TypeVar("V")
+_CACHED_ENTITIES = 50_000
 _CHARACTERS_A_TOKEN = 8  # at most, as a rule
 
 
@@ -166,3 +168,16 @@ def distinct(entities: Sequence[Passage]) -> tuple[Passages, Ints]:
     passages = Passages()
     views = {passage: passages.view(passage) for passage in dict.fromkeys(entities)}
     return passages, np.array([views[passage] for passage in entities], np.int64)
+
+
+def recall(
+    cache: dict[Passage, V], entities: Sequence[Passage], read: Callable[[list[Passage]], Iterable[V]]
+) -> list[V]:
+    """The vector of each entity, reading only those that `cache` lacks. Threads may share it."""
+    found = {passage: vector for passage in entities if (vector := cache.get(passage)) is not None}
+    if new := [passage for passage in dict.fromkeys(entities) if passage not in found]:
+        found.update(zip(new, read(new), strict=True))
+        if len(cache) > _CACHED_ENTITIES:
+            cache.clear()
+        cache.update(found)
+    return [found[passage] for passage in entities]

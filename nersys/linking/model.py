@@ -17,9 +17,9 @@ from nersys.errors import NersysError
 from nersys.linking.candidates import Finder
 from nersys.linking.features import BUCKETS, FEATURES
 from nersys.linking.kb import KnowledgeBase
-from nersys.linking.layout import TOP, Feed, Layout, Passages, Reading, Typesetter, distinct
+from nersys.linking.layout import TOP, Feed, Layout, Passage, Passages, Reading, Typesetter, distinct, recall
 from nersys.linking.verdicts import Verdict, decide
-from nersys.nn.linking import LinkHeads, PassageReader, runs_by_layer
+from nersys.nn.linking import EntityReader, LinkHeads, PassageReader, runs_by_layer
 from nersys.nn.pretrained import Pretrained, blank_transformer
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
@@ -44,7 +44,10 @@ class LinkModel(Network):
     def __init__(self, recipe: LinkRecipe, typesetter: Typesetter, finder: Finder, transformer: Any) -> None:
         super().__init__()
         self.recipe, self.typesetter, self.finder = recipe, typesetter, finder
-        self.body = PassageReader(transformer, recipe.reader.entity_layers)
+        shared = recipe.reader.type == "shared"
+        self.body = PassageReader(transformer)
+        self.entity_reader = EntityReader(transformer, recipe.reader.entity_layers) if shared else None
+        self._known: dict[Passage, Tensor] = {}
         self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(typesetter.reading.types), TOP)
 
     @classmethod
@@ -64,14 +67,17 @@ class LinkModel(Network):
     def _tensors(self, feed: Feed) -> dict[str, Tensor]:
         return dict(zip(feed, to_device(self, *feed.values()), strict=True))
 
-    def _read(self, passages: Passages, wanted: Ints, entities: bool = False) -> Tensor:
+    def _read(self, reader: Any, passages: Passages, wanted: Ints) -> Tensor:
         served, feeds = zip(*passages.feeds(1024 if device_of(self).type == "cpu" else 16384), strict=True)
-        vectors = torch.cat([self.body(**self._tensors(feed), entities=entities) for feed in feeds])
+        vectors = torch.cat([reader(**self._tensors(feed)) for feed in feeds])
         return vectors.index_select(0, *to_device(self, np.argsort(np.concatenate(served))[wanted]))
 
     def head_inputs(self, layout: Layout) -> dict[str, Tensor]:
-        entities = {"entities": self._read(*distinct(layout.entities), entities=True)} if layout.entities else {}
-        return {"texts": self._read(layout.texts, layout.text_view), **entities, **self._tensors(layout.options)}
+        inputs = {"texts": self._read(self.body, layout.texts, layout.text_view), **self._tensors(layout.options)}
+        if layout.entities:
+            known = recall(self._known, layout.entities, lambda new: self._read(self.entity_reader, *distinct(new)))
+            inputs["entities"] = torch.stack(known)
+        return inputs
 
     def forward(self, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
         return self.heads.forward(**self.head_inputs(layout))

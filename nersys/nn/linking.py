@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from nersys.nn.dropout import Dropout, use_cheap_dropout
 from nersys.nn.encoder import length_mask
 
 _EMBEDDING = 16
+_SUMS = 0.25
 _ABSENT = -30.0  # the logit of a candidate that is not there
 
 
@@ -27,29 +29,45 @@ def runs_by_layer(transformer: Any) -> bool:
     )
 
 
+def _states(transformer: Any, ids: Tensor, lengths: Tensor, seconds: Tensor) -> Tensor:
+    segments = (~length_mask(ids, seconds)).long() * int(transformer.config.type_vocab_size > 1)
+    hidden: Tensor = transformer.embeddings(input_ids=ids, token_type_ids=segments)
+    bias = (~length_mask(ids, lengths))[:, None, None, :].to(hidden.dtype) * -1e4
+    for layer in transformer.encoder.layer:
+        hidden = layer(hidden, bias)
+    return hidden
+
+
 class PassageReader(nn.Module):
-    def __init__(self, transformer: Any, entity_layers: int | None) -> None:
+    def __init__(self, transformer: Any) -> None:
         super().__init__()
         use_cheap_dropout(transformer)
-        self.encoder, self.entity_layers = transformer, entity_layers
+        self.encoder = transformer
         self.width: int = transformer.config.hidden_size
 
-    def _states(self, ids: Tensor, lengths: Tensor, seconds: Tensor, layers: int | None) -> Tensor:
-        segments = (~length_mask(ids, seconds)).long() * int(self.encoder.config.type_vocab_size > 1)
-        hidden: Tensor = self.encoder.embeddings(input_ids=ids, token_type_ids=segments)
-        bias = (~length_mask(ids, lengths))[:, None, None, :].to(hidden.dtype) * -1e4
-        for layer in self.encoder.encoder.layer[:layers]:
-            hidden = layer(hidden, bias)
-        return hidden
-
-    def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor, entities: bool = False) -> Tensor:
-        """For each view, the states of [CLS] and of its first and last token or, of an entity, the mean state."""
-        hidden = self._states(ids, lengths, seconds, self.entity_layers if entities else None)
-        if entities:
-            weights = length_mask(ids, lengths).to(hidden.dtype) / lengths[:, None].to(hidden.dtype)
-            return (hidden * weights[..., None]).sum(dim=1).index_select(0, views[:, 0])
+    def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
+        """For each view, the states of [CLS] and of its first and last token."""
         places = views[:, :1] * ids.shape[1] + F.pad(views[:, 1:], (1, 0))
+        hidden = _states(self.encoder, ids, lengths, seconds)
         return hidden.flatten(0, 1).index_select(0, places.flatten()).view(-1, 3 * self.width)
+
+
+class EntityReader(nn.Module):
+    """A copy of the encoder's first layers that never learns, so that an entity is read once in all of training."""
+
+    def __init__(self, transformer: Any, layers: int | None) -> None:
+        super().__init__()
+        self.encoder = copy.deepcopy(transformer).requires_grad_(False).eval()
+        self.encoder.encoder.layer = self.encoder.encoder.layer[:layers]
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
+        """For each view, the mean state at unit variance."""
+        total = (_states(self.encoder, ids, lengths, seconds) * length_mask(ids, lengths)[..., None]).float()
+        mean = (total / lengths[:, None, None]).sum(dim=1).index_select(0, views[:, 0])
+        return mean / mean.square().mean(dim=-1, keepdim=True).sqrt()
 
 
 def _unless(trains: bool, tensor: Tensor) -> Tensor:
@@ -68,7 +86,7 @@ class LinkHeads(nn.Module):
         statistics, shared = (count + 4) * _EMBEDDING, recipe.reader.type == "shared"
         self.dropout = Dropout(recipe.dropout)
         self.typing = nn.Sequential(nn.Linear(3 * width + statistics, size), nn.GELU(), nn.Linear(size, types + 1))
-        self.pair = nn.Sequential(nn.Linear((6 if shared else 3) * width + statistics + 1, size), nn.GELU())
+        self.pair = nn.Sequential(nn.Linear((6 * width + 2 if shared else 3 * width) + statistics + 1, size), nn.GELU())
         self.rank = nn.Linear(size, 1)
         self.classifier = nn.Sequential(
             nn.Linear((1 + top) * size + top, recipe.nil.size), nn.GELU(), nn.Linear(recipe.nil.size, 1)
@@ -94,8 +112,11 @@ class LinkHeads(nn.Module):
 
         if entities is not None:
             whole, first, last = texts.chunk(3, dim=-1)
-            entities = self.dropout(entities)
-            texts = torch.cat([texts, entities, whole * entities, (first + last) / 2 * entities], dim=-1)
+            products = torch.stack([whole, (first + last) / 2], dim=1) * entities[:, None]
+            # Their sums are what a sentence encoder already knows of the match, and would be slow to learn.
+            texts = torch.cat(
+                [texts, self.dropout(entities), products.flatten(1), products.sum(dim=-1) * _SUMS], dim=-1
+            )
         texts = _unless(recipe.tasks != "type", texts)
         if recipe.nil.type == "threshold":  # which has no use for NIL's own option
             texts = torch.where(features[:, :1] > 0, texts, texts.detach())

@@ -79,8 +79,9 @@ def _explain_link(model: LinkModel, verdict: Verdict) -> Explanation:
         draws = len(noise)
         views = torch.tensor([[i, *ends] for i in range(draws)])
         sizes = (torch.full((draws,), size) for size in (len(passage.ids), passage.second))
-        with _noisy(model.embedding, noise):
-            vectors: Tensor = model.body(torch.tensor([passage.ids] * draws), *sizes, views, entity)
+        reader = model.entity_reader if entity and model.entity_reader else model.body
+        with _noisy(reader.encoder.get_input_embeddings(), noise):
+            vectors: Tensor = reader(torch.tensor([passage.ids] * draws), *sizes, views)
         return vectors
 
     def phi(noise: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from nersys.data.checks import Contents, check
 from nersys.data.spans import Partial, Record, are_partial
 from nersys.data.splits import hold_out, key_hash, keys_of, separate
 from nersys.data.tokenizer import title_key
+from nersys.data.words import without_fragments
 from nersys.errors import NersysError
 from nersys.formats.reading import read_records, read_rows
 from nersys.formats.source import ReadOptions
@@ -91,10 +92,13 @@ def _split(
     gold = [record for record in labelled if not isinstance(record, Partial)]
     known = keys_of(gold)
     partial = [record for record in labelled if isinstance(record, Partial) and title_key(record.text) not in known]
+    whole = [without_fragments(record) for record in partial]
+    if fragments := sum(len(before.spans) - len(after.spans) for before, after in zip(partial, whole, strict=True)):
+        notes.append(f"{fragments:,} partial labels are one digit, or one character of a word, and were left out")
     if partial and not dev and len(known) >= _FEWEST_GOLD:
         gold, dev = hold_out(gold, max(config.data.holdout, _FEWEST_GOLD / 2 / len(known)), config.seed)
         notes.append(f"no dev file: {len(dev):,} wholly labelled titles are held out as dev")
-    train, dev = separate(gold + partial, dev, test, config, notes)
+    train, dev = separate(gold + whole, dev, test, config, notes)
     for name, records in (("train", train), ("dev", dev)):
         if not any(record.spans for record in records):
             raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
@@ -151,7 +155,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
             )
     counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
     train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
-    facts = {"counts": counts, "notes": notes, "check": checked}
+    facts: dict[str, Any] = {"counts": counts, "notes": notes, "check": checked}
     if partial := int(are_partial(train).sum()):
         notes.append(f"{partial:,} training titles are partly labelled: their other text is weak evidence of no entity")
     facts |= {"agreement": True} if are_partial(dev).any() else {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from nersys.config.loading import override, parse_yaml
 from nersys.config.schema import Config
-from nersys.data.scoring import bootstrap, title_counts
+from nersys.data.scoring import SpanLists, bootstrap, title_counts
 from nersys.data.spans import Partial, Record
 from nersys.data.splits import keys_of
 from nersys.data.tokenizer import title_key
@@ -45,9 +45,9 @@ def compare(location: str, new: Predictor, held_out: Mapping[str, Sequence[Recor
     for split, records in held_out.items():
         fresh = [record for record in records if title_key(record.text) not in seen and not isinstance(record, Partial)]
         texts = [record.text for record in fresh]
-        gold, *found = [record.spans for record in fresh], old.spans(texts), new.spans(texts)
+        found: list[SpanLists] = [[record.spans for record in fresh], old.spans(texts), new.spans(texts)]
         for only in ([None, old.labels] if set(new.labels) - set(old.labels) else [None]) if fresh else []:
-            truth, *sides = ([[s for s in t if not only or s.label in only] for t in side] for side in (gold, *found))
+            truth, *sides = ([[s for s in t if not only or s.label in only] for t in side] for side in found)
             before, after = (title_counts(truth, side) for side in sides)
             scores = {"old": bootstrap(before).value, "new": bootstrap(after).value}
             scope = {"split": split, "titles": len(fresh), "types": "the old ones" if only else "all"}

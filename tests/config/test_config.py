@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from nersys.config.linking import LinkConfig
 from nersys.config.loading import PRESETS, dump, override, parse_override, parse_yaml, preset_config
 from nersys.config.reference import page
 from nersys.config.schema import Config
@@ -9,12 +10,13 @@ from nersys.config.space import Space
 from nersys.errors import NersysError
 
 
+@pytest.mark.parametrize("defaults", [Config(), LinkConfig()], ids=["ner", "link"])
 @pytest.mark.parametrize("name", PRESETS)
-def test_each_preset_survives_yaml_and_fits_its_space(name):
-    config = preset_config(name, Config())
-    assert override(Config(), parse_yaml(dump(config), name)) == config
+def test_each_preset_survives_yaml_and_fits_its_space(name, defaults):
+    config = preset_config(name, defaults)
+    assert override(defaults, parse_yaml(dump(config), name)) == config
     space = Space.load(config)
-    assert space.default_point().keys() == space.dimensions.keys()
+    assert space.default_point().keys() == {key for key in space.dimensions if space.applies(key, {})}
 
 
 def test_overrides_are_dotted_typed_and_reach_into_lists():
@@ -71,6 +73,19 @@ def test_a_bad_space_is_named(tmp_path, text, message):
 def test_the_first_rung_waits_for_every_searched_setting(tmp_path):
     assert Space.load(Config()).first_rung() == 5  # AWP is on by 4 of 10
     assert space_of(tmp_path, "train.rdrop.start: {low: 0.0, high: 0.65}").first_rung() == 8
+
+
+def test_a_space_can_range_over_bodies_and_their_settings(tmp_path):
+    bodies = "train.body.type: {choices: [encoder, lstm, flat]}\n"
+    space = space_of(tmp_path, bodies + "train.body.vectors: {choices: [folded, elmo], when: {train.body.type: lstm}}")
+    assert set().union(*(r.needs() for r in space.recipes())) == {
+        "folded",
+        "characters",
+        "words",
+        "elmo",
+        "dictionaries",
+    }
+    assert space.default_point() == {"train.body.type": "encoder"}
 
 
 def test_the_manual_lists_todays_settings():

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from nersys.data.lexicon import split_entry
-from nersys.data.spans import Partial
+from nersys.data.spans import Partial, Span
+from nersys.data.words import without_fragments
 from nersys.formats.reading import read_records
 from nersys.labels.matching import Matcher
 
@@ -25,7 +26,7 @@ def found(text, patterns=(), **lists):
         ("AC/DC", ["ac/dc"]),
         ("男/女鞋", ["女鞋"]),
         ("鞋", ["鞋"]),
-        ("（）", []),
+        ("（，）", []),
     ],
 )
 def test_entries_are_split(entry, words):
@@ -47,6 +48,11 @@ def test_the_longest_match_wins_and_then_the_first_list():
 
 def test_nothing_matches_inside_a_latin_word_or_a_number():
     assert found("CHPX hp1020 café 2.5斤 15斤 HP打印机 5斤", x=["hp", "caf", "5斤"]) == [("HP", "x"), ("5斤", "x")]
+
+
+def test_training_leaves_out_matches_that_are_fragments():
+    spans = tuple(Span(start, end, "x") for start, end in ((0, 1), (3, 4), (5, 6), (7, 9)))
+    assert without_fragments(Partial("灯泡 男 5 手机壳", spans)).spans == spans[1::2]
 
 
 def test_patterns():
