@@ -14,8 +14,8 @@ from nersys.data.spans import SpanTable
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import from_candidates
 from nersys.formats.reading import read_records
-from nersys.nn.crf import Crf
 from nersys.nn.heads import band_mask
+from nersys.nn.heads.crf import Crf
 from nersys.nn.losses import Targets
 
 BATCH, BATCHES, BAND = 32, 20, 16

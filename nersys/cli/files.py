@@ -5,13 +5,9 @@ from __future__ import annotations
 import json
 import sys
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
-from nersys.data import checks
-from nersys.data.spans import Record
-from nersys.formats.reading import has_labels, read_rows
+from nersys.formats.reading import check_files, noting, read_rows
 from nersys.formats.source import ReadOptions
 from nersys.formats.writing import open_output, write_rows
 
@@ -20,13 +16,11 @@ def read_options(args: Namespace) -> ReadOptions:
     return ReadOptions(args.encoding or "utf-8", args.text_column, getattr(args, "format", None))
 
 
-@contextmanager
-def report_notes(location: str) -> Iterator[Counter[str]]:
-    """Tell the user what reading `location` repaired or skipped."""
-    notes: Counter[str] = Counter()
-    yield notes
-    for note, count in notes.items():
-        print(f"nersys: note: {location}: {count:,} {note}", file=sys.stderr)
+def note(text: str) -> None:
+    print(f"nersys: note: {text}", file=sys.stderr)
+
+
+report_notes = partial(noting, say=note)
 
 
 def convert(args: Namespace) -> None:
@@ -34,16 +28,8 @@ def convert(args: Namespace) -> None:
         write_rows(read_rows(args.input, read_options(args), labelled=True, notes=notes), args.out, args.to)
 
 
-def _contents(location: str, options: ReadOptions) -> checks.Contents:
-    notes: Counter[str] = Counter()
-    labelled = has_labels(location, options)
-    return checks.Contents(
-        [Record(r.text, r.spans) for r in read_rows(location, options, labelled, notes)], notes, labelled
-    )
-
-
 def check(args: Namespace) -> None:
-    found = checks.check({location: _contents(location, read_options(args)) for location in args.files})
+    found = check_files(args.files, read_options(args))
     if args.html:
         from nersys.report.pages import check_page
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from nersys.cli.files import read_options, report_notes
+from nersys.cli.files import note, read_options, report_notes
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.labels import commands
@@ -22,7 +22,7 @@ def label(args: Namespace) -> None:
         rows = read_rows(args.input, options, notes=notes)
         found = commands.label(rows, args.dict, args.pattern, args.out, args.to, options.encoding)
     if found["ambiguous"]:
-        _say(f"nersys: note: {found['ambiguous']:,} words are listed under several types, and got the first")
+        note(f"{found['ambiguous']:,} words are listed under several types, and got the first")
     _say(f"Matches: {', '.join(f'{count:,} {name}' for name, count in found['matches'].items())}")
 
 

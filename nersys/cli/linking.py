@@ -9,7 +9,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from nersys.cli.files import read_options, report_notes
+from nersys.cli.files import note, read_options, report_notes
+from nersys.deploy.evaluation import score_linker
 from nersys.deploy.linker import Linker, open_kb
 from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
@@ -19,7 +20,6 @@ from nersys.formats.reading import read_rows
 from nersys.formats.source import check_title
 from nersys.formats.writing import format_for, open_output
 from nersys.linking.kb import SUFFIX, KnowledgeBase
-from nersys.linking.scoring import score_links
 
 _CHUNK_TEXTS = 4096
 
@@ -29,8 +29,8 @@ def knowledge(args: Namespace, own: str | None = None) -> KnowledgeBase | None:
     if not (args.kb or args.synonyms or args.hypernyms):
         return None
     kb, notes = open_kb(args.kb or [own], args.synonyms or (), args.hypernyms or (), args.encoding or "utf-8")
-    for note in notes:
-        print(f"nersys: note: {note}", file=sys.stderr)
+    for text in notes:
+        note(text)
     return kb
 
 
@@ -63,13 +63,7 @@ def predict(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    encoding = args.encoding or "utf-8"
-    gold = list(read_documents(args.gold, encoding, labelled=True))
-    if not any(text.document.spans for text in gold):
-        raise NersysError(f"{args.gold} holds no mentions.")
-    # What `predict` writes is UTF-8, whatever the gold file is.
-    predicted = read_documents(args.pred, labelled=True) if args.pred else Linker.load(args.model).relabel(gold)
-    scores = score_links([text.document for text in gold], predicted)
+    scores = score_linker(args.gold, args.pred or args.model, not args.pred, args.encoding or "utf-8")
     if args.json:
         print(json.dumps(scores))
         return

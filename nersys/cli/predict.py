@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 from nersys.cli.files import read_options, report_notes
 from nersys.deploy.predictor import Predictor
-from nersys.deploy.streaming import tag_rows
+from nersys.deploy.streaming import tag_rows, write_tagged
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.formats.source import Row, check_title
-from nersys.formats.writing import format_for, write_rows
 
 
 def run(args: Namespace) -> None:
@@ -21,7 +20,6 @@ def run(args: Namespace) -> None:
     if not args.text and not args.input and sys.stdin.isatty():
         raise NersysError('Give a file of titles, or one title with --text "...".')
     predictor = Predictor.load(args.model, args.device, args.threads)
-    format = args.to or format_for(args.out)
     with report_notes(args.input or "standard input") as notes:
         if args.text:
             rows: Iterable[Row] = [Row(check_title(text, "--text")) for text in args.text]
@@ -32,4 +30,4 @@ def run(args: Namespace) -> None:
 
             show_entities((row.text, row.columns["entities"]) for row in tag_rows(predictor, rows, most=64))
         else:
-            write_rows(tag_rows(predictor, rows, format not in ("jsonl", "csv", "tsv", "parquet")), args.out, format)
+            write_tagged(predictor, rows, args.out, args.to)

@@ -349,7 +349,7 @@ class RunConfig(Node):
         """Ways to do less than the full-size recipe, each with whether this run takes it."""
         full = type(self).model_validate({})
         return {
-            f"a {self.encoder.layers}-layer encoder": self.encoder.layers,
+            f"encoder layers: at most {self.encoder.layers}": self.encoder.layers,
             f"{self.tune.trials} trials": self.tune.trials < full.tune.trials,
             f"search on at most {self.tune.titles} titles": self.tune.titles and self.tune.trials > 1,
             f"{self.folds} folds": self.folds < full.folds,

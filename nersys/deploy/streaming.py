@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from nersys.data.spans import spans_of
 from nersys.deploy.predictor import Predictor
 from nersys.formats.source import Row, chunks
+from nersys.formats.writing import format_for, write_rows
 
 _CHUNK_ROWS = 4096
 
@@ -19,3 +20,8 @@ def tag_rows(
         for row, entities in zip(chunk, predictor.predict(row.text for row in chunk), strict=True):
             spans = tuple(spans_of(entities)) if with_spans else ()
             yield Row(row.text, spans, {**row.columns, "entities": entities}, row.types)
+
+
+def write_tagged(predictor: Predictor, rows: Iterable[Row], out: str | None, to: str | None) -> None:
+    format = to or format_for(out)
+    write_rows(tag_rows(predictor, rows, with_spans=format not in ("jsonl", "csv", "tsv", "parquet")), out, format)

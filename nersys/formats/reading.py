@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
+from nersys.data import checks
 from nersys.data.spans import Partial, Record
 from nersys.errors import NersysError
 from nersys.formats import columns, delimited, jsonl, parquet
@@ -71,3 +73,21 @@ def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter
         (Partial if str(row.columns.get(PARTIAL)).lower() == "true" else Record)(row.text, row.spans)
         for row in read_rows(location, options, labelled=True, notes=notes)
     ]
+
+
+@contextmanager
+def noting(location: str, say: Callable[[str], None]) -> Iterator[Counter[str]]:
+    """Tell the user what reading `location` repaired or skipped."""
+    notes: Counter[str] = Counter()
+    yield notes
+    for note, count in notes.items():
+        say(f"{location}: {count:,} {note}")
+
+
+def check_files(locations: Sequence[str], options: ReadOptions) -> dict[str, Any]:
+    def contents(location: str) -> checks.Contents:
+        notes, labelled = Counter[str](), has_labels(location, options)
+        records = [Record(row.text, row.spans) for row in read_rows(location, options, labelled, notes)]
+        return checks.Contents(records, notes, labelled)
+
+    return checks.check({location: contents(location) for location in locations})

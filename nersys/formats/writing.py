@@ -63,6 +63,7 @@ def open_output(location: str | None) -> Iterator[IO[bytes]]:
 
 
 def write_rows(rows: Iterable[Row], location: str | None, format: str | None = None) -> None:
-    writer = WRITERS[format or format_for(location)]
+    if (writer := WRITERS.get(format or format_for(location))) is None:
+        raise NersysError(f"There is no format {format!r}. Choose from {', '.join(WRITERS)}.")
     with open_output(location) as out:
         writer(rows, out)

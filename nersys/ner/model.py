@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,16 +16,13 @@ from nersys.data.spans import Ints, SpanTable
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import find_spans, from_candidates
 from nersys.ner.bodies import Materials, WordLists, build_body, start_body
-from nersys.nn.crf import Crf
 from nersys.nn.encoder import EncoderNetwork
-from nersys.nn.heads import GlobalPointer, Head, TwoStep, band_mask
+from nersys.nn.heads import band_mask, head_class
 from nersys.nn.losses import Targets, rdrop_loss
 from nersys.nn.pretrained import Pretrained, blank_transformer
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
 from nersys.training.supervised import Network
-
-HEADS: dict[str, Callable[..., Head]] = {"global_pointer": GlobalPointer, "two_step": TwoStep, "crf": Crf}
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class SpanModel(Network):
     def __init__(self, recipe: Recipe, schema: Schema, body: Any, tokenizer: Tokenizer, words: WordLists) -> None:
         super().__init__()
         self.recipe, self.schema, self.body, self.tokenizer, self.words = recipe, schema, body, tokenizer, words
-        self.head = HEADS[recipe.head.type](body.width, len(schema.labels), schema.max_width, recipe.head.size)
+        self.head = head_class(recipe.head.type)(body.width, len(schema.labels), schema.max_width, recipe.head.size)
 
     @classmethod
     def start(

@@ -110,3 +110,19 @@ def test_convert_and_check(cli, gold, tmp_path):
     found = json.loads(cli("check", gold, tmp_path / "titles.txt", "--json")[1])
     assert (found["records"], found["entities"]) == (62, sum(len(record.spans) for record in TITLES[340:]))
     assert "1 titles (50%) are also in" in cli("check", gold, tmp_path / "titles.txt")[1]
+
+
+def test_the_python_api_gives_what_the_commands_give(cli, model_dir, gold, tmp_path):
+    nersys.predict(model_dir, gold, pred := tmp_path / "p.bio")
+    assert pred.read_text("utf-8") == cli("predict", model_dir, gold, "--to", "bio")[1]
+    nersys.convert(gold, converted := tmp_path / "c.json", to="doccano")
+    assert converted.read_text("utf-8") == cli("convert", gold, "--to", "doccano")[1]
+    assert json.dumps(nersys.check(gold, pred), ensure_ascii=False) == cli("check", gold, pred, "--json")[1].strip()
+    printed = cli("evaluate", gold, "--model", model_dir, "--pred", pred, "--json")[1]
+    assert json.dumps(nersys.evaluate(gold, model_dir, pred), ensure_ascii=False) == printed.strip()
+
+
+def test_help_loads_no_library():
+    script = "import sys, nersys.cli.main as m; m.build_parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "pyarrow", "pydantic", "rich"} & set(loaded)

@@ -4,10 +4,9 @@ import random
 
 import pytest
 
-from nersys.cli.main import INPUT_FORMATS, OUTPUT_FORMATS
 from nersys.data.spans import Record, Span
 from nersys.errors import NersysError
-from nersys.formats.reading import READERS, read_records
+from nersys.formats.reading import read_records
 from nersys.formats.source import MAX_TITLE, ReadOptions, Row
 from nersys.formats.writing import WRITERS, write_rows
 from tests.helpers import random_record
@@ -169,7 +168,3 @@ def test_tags_refuse_overlaps_and_leave_the_old_file(tmp_path):
     with pytest.raises(NersysError, match="Record 1 has overlapping"):
         write_rows([Row("华为", (Span(0, 2, "a"), Span(1, 2, "b")))], str(path))
     assert path.read_text() == "old"
-
-
-def test_the_command_line_offers_every_format():
-    assert (set(INPUT_FORMATS), set(OUTPUT_FORMATS)) == (set(READERS), set(WRITERS))

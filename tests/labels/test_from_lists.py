@@ -21,7 +21,7 @@ TEACHER = {
     "body": {"type": "lstm", "vectors": "elmo", "size": 32, "dropout": 0.0},
     "head.type": "crf",
     "pseudo.titles": 50,
-    **{"epochs": 4, "attack.type": "none", "awp.gate": "never"},
+    **{"epochs": 8, "attack.type": "none", "awp.gate": "never"},
 }
 SPOILT = Record(TITLES[0].text, (TITLES[0].spans[0]._replace(label=TITLES[0].spans[1].label), *TITLES[0].spans[1:]))
 
@@ -44,7 +44,11 @@ def first(ray_cluster, files, tmp_path_factory):
 def second(first, files, tmp_path_factory):
     folder = tmp_path_factory.mktemp("second")
     gold, changes = write_jsonl(folder / "gold.jsonl", [SPOILT, *TITLES[1:340]]), {"train.pseudo.titles": 0}
-    more = {"test": files["test"], "overrides": {**changes, "train.body.vectors": "random"}, "quiet": True}
+    more = {
+        "test": files["test"],
+        "overrides": {**changes, "train.body.vectors": "random", "distill.fill": 1000},
+        "quiet": True,
+    }
     return folder / "run", nersys.fit(None, folder / "run", add=gold, previous=first[0], **more)
 
 
@@ -52,7 +56,7 @@ def test_with_no_gold_there_is_no_search_and_scores_are_agreement(first, cli):
     out, results = first
     assert "tune" not in results and results["student"]["f1"] > 0.7
     assert results["pretrain/vectors-elmo"]["history"] and not list(out.rglob("round-1"))
-    assert results["folds"]["folds"][0]["steps"] > 4 * -(-135 // 16)  # pseudo-labelled titles have joined
+    assert results["folds"]["folds"][0]["steps"] > 8 * -(-135 // 16)  # pseudo-labelled titles have joined
     assert "agreement with the lists" in (out / "report.html").read_text("utf-8")
     assert "Only word lists labelled" in cli("clean", out)[2]
 
@@ -73,6 +77,7 @@ def test_retraining_reuses_the_encoder_learns_new_types_and_compares(first, seco
     config = yaml.safe_load((out / "config.yaml").read_text("utf-8"))
     assert config["encoder"]["name"] == str(first[0] / "pretrain/base/encoder")
     assert config["train"]["head"]["type"] == "crf" and "agreement" not in results["data"]
+    assert sum(results["labels"]["shards"].values()) > 600  # recombined titles make up for the few real ones
     assert len(nersys.load(out / "model").labels) > len(nersys.load(first[0] / "model").labels) == 2
     scores = {(found["split"], found["types"]): found for found in results["comparison"]["scores"]}
     assert scores["test", "all"]["new"] == results["test"]["f1"] and scores["test", "all"]["interval"][0] > 0

@@ -51,7 +51,7 @@ def test_fit_predict_evaluate(run, inputs, cli, tmp_path):
     assert results["test"]["f1"] > 0.9
     assert cli("link", "predict", out / "model", inputs["test"], "--out", tmp_path / "pred.json")[0] == 0
     scores = json.loads(cli("link", "evaluate", inputs["test"], "--pred", tmp_path / "pred.json", "--json")[1])
-    assert scores["f1"] == results["test"]["f1"]
+    assert scores["f1"] == results["test"]["f1"] == nersys.evaluate_links(inputs["test"], out / "model")["f1"]
     assert scores["candidate_recall"] == 1
     first = json.loads((tmp_path / "pred.json").read_text("utf-8").splitlines()[0])
     assert first["text_id"] == "0"

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from nersys.formats.tags import tags_to_spans
-from nersys.nn.crf import Crf
 from nersys.nn.heads import band_mask
+from nersys.nn.heads.crf import Crf
 from nersys.nn.losses import Targets
 
 NAMES, LENGTHS, BAND = ["O", "B-0", "I-0", "B-1", "I-1"], torch.tensor([5, 3, 1]), 3
@@ -41,8 +41,8 @@ def test_the_loss_and_its_gradients(case, trust):
     wanted = 0
     for row, gold in enumerate(GOLD):
         legal, log_probs = paths(head, hidden[row, : len(gold)])
-        fits = [[1.0 if a == b else 0.0 if b else 1 - trust for a, b in zip(p, gold, strict=True)] for p in legal]
-        wanted -= (torch.tensor(fits).prod(dim=1) * log_probs.exp()).sum().log()
+        fits = torch.tensor([all(a == b or not b for a, b in zip(path, gold, strict=True)) for path in legal])
+        wanted -= trust * log_probs[legal.index(tuple(gold))] + (1 - trust) * log_probs[fits].logsumexp(dim=0)
     found, _ = head.loss(hidden, valid, TARGETS, None if trust == 1 else torch.full((3,), trust), [])
     inputs = [hidden, *head.parameters()]
     torch.testing.assert_close(found, wanted)

@@ -5,7 +5,9 @@ from torch import nn
 
 from nersys.nn.dropout import Dropout
 from nersys.nn.encoder import BiLstm
-from nersys.nn.heads import GlobalPointer, TwoStep, band_mask
+from nersys.nn.heads import band_mask
+from nersys.nn.heads.global_pointer import GlobalPointer
+from nersys.nn.heads.two_step import TwoStep
 from nersys.nn.losses import Targets, poly, rdrop_loss, span_loss
 
 LABELS, BAND, SIZE, WIDTH = 3, 4, 8, 10

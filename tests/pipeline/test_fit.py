@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
+from nersys.pipeline.explain import explain
 from tests.helpers import TITLES, flags
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -45,6 +48,13 @@ def test_every_stage_learns_something(run, files, cli):
     assert (
         json.loads(cli("evaluate", files["test"], "--model", out / "model", "--json")[1])["f1"] == results["test"]["f1"]
     )
+
+
+def test_an_entity_rests_on_its_own_characters(run):
+    [(mention, label, words)] = explain(str(run[0]), "新款热卖包邮华为手机", ["华为"])
+    assert (mention, label) == ("华为", "brand")
+    assert min(words, key=lambda word: word[1])[0] in "华为"
+    assert "&lt;" in nersys.explain(run[0], "华为手机<b>", ["华为"])
 
 
 def test_what_the_stages_leave_opens_in_other_tools(run):
@@ -131,3 +141,22 @@ def test_each_job_script_takes_the_commands_arguments(files, tmp_path, stage):
     ]
     assert yaml.safe_load(subprocess.run(command, capture_output=True, check=True).stdout)["seed"] == 5
     assert not (tmp_path / "run").exists()
+
+
+def test_the_readmes_commands_and_snippets_run(files, run, tmp_path, cli, monkeypatch):
+    """Its run folder starts as a finished one, and its `fit` gets the tiny encoder."""
+    readme = (JOBS.parent / "README.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run[0], "runs/first")
+    for name in ("train", "test", "unlabeled"):
+        shutil.copy(files[name], ".")
+    made = {"catalogue.csv": "sku,标题\n1,华为手机 500g\n", "brands.txt": "华为\n", "goods.txt": "手机\n"}
+    for name, content in made.items():
+        Path(name).write_text(content, "utf-8")
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"^nersys (\w+ \S*[-./].*)", readme, re.M)]
+    for command in commands:
+        code, _, messages = cli(*command, *["--config", files["config"]] * (command[0] == "fit"))
+        assert code == 0, messages
+    assert all(Path(name).stat().st_size for name in ("tagged.jsonl", "labelled.jsonl", "review.jsonl", "next.jsonl"))
+    for snippet in re.findall(r"```python\n(.*?)```", readme, re.S):
+        exec(snippet)

@@ -1,25 +1,27 @@
-# An hour on two cores at most, for 12,000 labelled mentions.
+# An hour on two cores at most, for 12,000 labelled mentions. Depth pays most in the student, so the teachers are thin.
 encoder:
-  layers: 8
+  layers: 10
 train:
-  reader: {type: shared, layers: 3, entity_layers: 1, text_tokens: 64, entity_tokens: 40}
-  epochs: 2
-  min_steps: 150
-  batch_size: 32
+  reader: {type: shared, layers: 2, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
+  epochs: 1
+  min_steps: 100
+  batch_size: 16
   encoder_lr: 2e-4
   evaluations: 2
   attack: {type: none}
   kb_examples: 0
 tune:
-  trials: 4
-  titles: 500
+  trials: 3
+  titles: 300
+clean: 0.01
 distill:
   teachers_per_title: 2
-  gold_weight: 0.85
+  gold_weight: 0.9
 student:
-  reader: {type: shared, entity_layers: 1, text_tokens: 64, entity_tokens: 40}
+  reader: {type: shared, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
   epochs: 3
   min_steps: 300
-  batch_size: 32
+  batch_size: 16
   encoder_lr: 1e-4
   evaluations: 6
+  kb_examples: 4000

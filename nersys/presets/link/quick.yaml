@@ -13,6 +13,7 @@ train:
 tune:
   trials: 3
   titles: 400
+clean: 0.01
 distill:
   teachers_per_title: 1
 student:

@@ -58,33 +58,33 @@ class Crf(Head):
         framed[[0, -1], :, 0] = 1
         return framed, self.transitions.detach().double().exp() * self.possible
 
-    def _allowed(self, targets: Targets, trust: Tensor | None, shape: torch.Size) -> Tensor:
-        """How well each tag fits the labels. Outside them, an entity's tags fit as far as `trust` leaves room."""
-        batch, length, _ = shape
-        allowed = targets.prob.new_zeros(shape)
-        if trust is not None:
-            allowed += 1 - trust[:, None, None]
+    def _allowed(self, targets: Targets, shape: torch.Size, others: bool) -> Tensor:
+        """Which tags fit the labels. Outside them that is O or, if there may be `others`, any tag."""
+        allowed = targets.prob.new_full(shape, others)
         allowed[..., 0] = 1
-        allowed *= ~covered(targets, batch, length)[..., None]
-        offsets = torch.arange(self.band, device=allowed.device)
-        span, offset = (offsets <= targets.width[:, None]).nonzero().T
+        allowed *= ~covered(targets, shape[0], shape[1])[..., None]
+        span, offset = (torch.arange(self.band, device=allowed.device) <= targets.width[:, None]).nonzero().T
         allowed[targets.row[span], targets.start[span] + offset, 2 * targets.label[span] + 1 + (offset > 0)] = 1
         return F.pad(allowed.double().transpose(0, 1), (0, 0, 0, 0, 1, 1), value=1).clamp(min=_AGAINST_LABELS)
 
     def loss(
         self, hidden: Tensor, valid: Tensor, targets: Targets, trust: Tensor | None, poly: Sequence[float]
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """The negative log-likelihood of the paths that fit the labels. Its gradient is a difference of marginals."""
+        """The negative log-likelihood of the labels: as far as `trust` goes with no other entities, and else with any.
+
+        It is a weighted sum of log totals, so its gradient is the same sum of marginals.
+        """
         emissions, inside = self.emit(hidden).float().log_softmax(dim=-1), valid[..., 0]
-        potentials, moves = self._weights(emissions, inside)
-        chain = sweep(torch.cat([potentials, potentials * self._allowed(targets, trust, emissions.shape)], 1), moves)
-        sign = torch.tensor([1, -1], device=hidden.device).repeat_interleave(len(hidden))
+        (potentials, moves), ones = self._weights(emissions, inside), emissions.new_ones(len(hidden))
+        shares = {False: -ones} if trust is None else {False: -trust, True: trust - 1}
+        fitting = [potentials * self._allowed(targets, emissions.shape, others) for others in shares]
+        chain, share = sweep(torch.cat([potentials, *fitting], dim=1), moves), torch.cat([ones, *shares.values()])
         left, right = chain.upto[:-1], chain.onward[1:]
-        left = left * (sign / ((left @ moves) * right).sum(dim=-1))[..., None]
+        left = left * (share / ((left @ moves) * right).sum(dim=-1))[..., None]
         crossings = moves * (left.flatten(0, 1).T @ right.flatten(0, 1))
-        free, fitting = chain.marginals[1:-1].transpose(0, 1).float().chunk(2)
-        slope = ((free - fitting) * emissions).sum() + (crossings.float() * self.transitions).sum()
-        return (chain.log_total * sign).sum().float() + (slope - slope.detach()), [(emissions, inside)]
+        visits = (chain.marginals[1:-1].float() * share[:, None]).unflatten(1, (-1, len(hidden))).sum(dim=1)
+        slope = (visits.transpose(0, 1) * emissions).sum() + (crossings.float() * self.transitions).sum()
+        return (chain.log_total * share).sum().float() + (slope - slope.detach()), [(emissions, inside)]
 
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         """A span's probability is that of all the paths that hold it."""
