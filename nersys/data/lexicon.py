@@ -44,9 +44,6 @@ class Lexicon:
         self.words, self.kinds = list(kinds), np.array(list(kinds.values()), np.int64)
         self._automaton = AhoCorasick(self.words, store_patterns=False)
 
-    def __reduce__(self) -> tuple[type[Lexicon], tuple[list[list[str]]]]:
-        return Lexicon, ([list(itertools.compress(self.words, self.kinds == k)) for k in range(self.kinds.max() + 1)],)
-
     def find(self, folded: Sequence[str], more: SpanTable | None = None) -> SpanTable:
         """Every match, labelled with its index in `words`, and those of `more`, unless it cuts a Latin word."""
         text, sizes = "\n".join(folded), np.fromiter(map(len, folded), np.int64, len(folded)) + 1

@@ -136,7 +136,7 @@ class LatticeLstm(nn.Module):
             gate, output, new = (own + self.character_state(h)).float().chunk(3, dim=-1)
             gate, new = gate.sigmoid(), new.tanh()
             cell = torch.lerp(c, new, gate)
-            if len(row):
+            if len(row) or len(states) == length:  # at least once, since DDP needs a gradient for every weight
                 h_first, c_first = torch.stack(states[-_WORD_LENGTHS[-1] :])[-back, row].chunk(2, dim=-1)
                 admit, keep, value = (word + self.word_state(h_first)).float().chunk(3, dim=-1)
                 word_cell = keep.sigmoid() * c_first + admit.sigmoid() * value.tanh()

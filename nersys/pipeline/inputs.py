@@ -77,6 +77,10 @@ def _max_width(config: Config, train: list[Record]) -> int:
     return chosen or min(most, max(16, int(np.quantile(widths, 0.999, method="higher"))))
 
 
+def _labels(records: Iterable[Record]) -> set[str]:
+    return {span.label for record in records for span in record.spans}
+
+
 def _joined(train: list[Record], additions: list[Record]) -> list[Record]:
     """Later labels take the place of earlier ones, but partial ones never that of whole ones."""
     for partial in (False, True):
@@ -127,7 +131,14 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     checked = check(files)
     notes = list(checked["warnings"])
     for name in added:
-        train = _joined(train, [*files[name].records])
+        more = [*files[name].records]
+        train = _joined(train, more)
+        earlier = [record for record in train[: -len(more)] if not isinstance(record, Partial)]
+        if earlier and (new := _labels(more) - _labels(earlier)):
+            notes.append(
+                f"{', '.join(sorted(new))} in {added[name]} will be learned poorly: in the {len(earlier):,} earlier "
+                "titles, mentions of it count as no entity. Label it there too, or give the new file as --train"
+            )
     if train:
         train, dev = _split(config, train, dev, test, notes)
     dictionaries = [read_words(location, data.encoding) for location in data.dictionaries]
@@ -144,9 +155,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     if unlabeled.excluded:
         notes.append(f"{unlabeled.excluded:,} unlabelled titles are held out for dev or test, and were left out")
 
-    schema = Schema(
-        sorted({span.label for record in train for span in record.spans}), data.window, _max_width(config, train)
-    )
+    schema = Schema(sorted(_labels(train)), data.window, _max_width(config, train))
     for name, records in (("train", train), ("dev", dev), ("test", test)):
         if wide := sum(span.end - span.start > schema.max_width for record in records for span in record.spans):
             notes.append(

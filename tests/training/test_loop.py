@@ -50,6 +50,7 @@ def test_small_data_still_gets_enough_steps(pretrained):
 
 def test_the_schedule_rises_then_follows_a_cosine():
     assert [lr_factor(step, 110, 10 / 110) for step in (0, 9, 10, 60)] == pytest.approx([0.1, 1, 1, 0.5])
+    assert [lr_factor(step, 110, 10 / 110, "exponential") for step in (10, 60)] == pytest.approx([1, 50**-0.5])
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ distill:
   gold_weight: 0.9
 student:
   reader: {type: shared, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
-  epochs: 3
+  epochs: 2
   min_steps: 300
   batch_size: 16
   encoder_lr: 1e-4
