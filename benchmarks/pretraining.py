@@ -18,9 +18,10 @@ from transformers import Trainer as HfTrainer
 
 from benchmarks.common import DEVICE, DTYPE, encoder, now, parser, report, titles, utilisation
 from nersys.cluster.corpus import build_corpus
-from nersys.cluster.launch import Worker, run_jobs
+from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
+from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import PretrainConfig, PretrainPhase, ResourceConfig
 from nersys.data.corpus import Corpus

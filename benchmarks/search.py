@@ -14,11 +14,11 @@ import optuna
 from benchmarks.common import encoder, now, parser, report
 from nersys.cluster.events import open_mailbox
 from nersys.cluster.finetuning import Setup
-from nersys.cluster.launch import set_up_worker
 from nersys.cluster.resources import Resources, Slot
 from nersys.cluster.runtime import connect
 from nersys.cluster.search import search
 from nersys.cluster.study import Study
+from nersys.cluster.worker import set_up_worker
 from nersys.config.loading import override, preset_config
 from nersys.config.schema import Config
 from nersys.config.space import Space

@@ -17,8 +17,9 @@ import ray
 import torch
 import torch.distributed as dist
 
-from nersys.cluster.launch import Worker, run_jobs
+from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources, on_node
+from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Optimization, ResourceConfig
 from nersys.deploy.sessions import onnxruntime

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from nersys.cluster.events import Reporter
-from nersys.cluster.launch import Worker
+from nersys.cluster.worker import Worker
 from nersys.config.schema import Finetuning, RunConfig
 from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder

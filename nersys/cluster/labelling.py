@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from nersys.cluster.events import Event, Reporter
-from nersys.cluster.launch import set_up_worker
 from nersys.cluster.pool import Handler, map_shards
 from nersys.cluster.resources import Slot
+from nersys.cluster.worker import set_up_worker
 from nersys.data.corpus import Corpus
 from nersys.storage import Folder
 from nersys.training.device import inference

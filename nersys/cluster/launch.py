@@ -6,10 +6,10 @@ import os
 import pickle
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 import ray.train
@@ -20,37 +20,9 @@ from ray.train.torch.config import _set_torch_distributed_env_vars, _TorchBacken
 
 from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.runtime import LOCAL_STATE
+from nersys.cluster.worker import Job, work
 from nersys.errors import NersysError
 from nersys.storage import Folder
-from nersys.training.device import keep_freed_memory, pick_dtype
-from nersys.training.engine import rank_and_world
-
-
-class Worker(NamedTuple):
-    device: torch.device
-    dtype: torch.dtype
-
-
-Job = Callable[[Worker], Any]
-
-
-def set_up_worker(slot: Slot) -> Worker:
-    torch.set_num_threads(max(1, int(slot.cpus)))
-    keep_freed_memory()
-    device = torch.device("cuda", torch.cuda.current_device()) if slot.gpus else torch.device("cpu")
-    dtypes = [pick_dtype(slot.precision, device)] * rank_and_world()[1]
-    if len(dtypes) > 1:
-        dist.all_gather_object(dtypes, dtypes[0])
-    # A group on mixed hardware takes the precision that all of it has.
-    return Worker(device, next((dtype for dtype in dtypes if dtype != torch.bfloat16), torch.bfloat16))
-
-
-def _work(job: Job, slot: Slot) -> Any:
-    """A user's error comes back as a value, because Ray would retry it and wrap it in a traceback."""
-    try:
-        return job(set_up_worker(slot))
-    except NersysError as error:
-        return error
 
 
 def _join_through_file(backend: str, name: str) -> None:
@@ -82,7 +54,7 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
     def train() -> Any:
         if slot.gpus:
             torch.cuda.set_device(ray.train.torch.get_device())
-        return pickle.dumps(_work(ray.get(stored), slot))  # Ray Train refuses results that hold tensors
+        return pickle.dumps(work(ray.get(stored), slot))  # Ray Train refuses results that hold tensors
 
     try:
         trainer = TorchTrainer(
@@ -109,7 +81,8 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
 
 
 def _as_task(job: Job, slot: Slot) -> Any:
-    task = ray.remote(**slot.options, max_retries=RETRIES, max_calls=1)(_work)
+    # A process takes seconds to import torch, so it serves many jobs. Only its end would free a GPU, though.
+    task = ray.remote(**slot.options, max_retries=RETRIES, max_calls=1 if slot.gpus else 0)(work)
     try:
         return ray.get(task.remote(job, slot))
     except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError):

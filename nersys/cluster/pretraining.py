@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from nersys.cluster.events import Reporter
-from nersys.cluster.launch import Worker
+from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Config, PretrainPhase
 from nersys.data.corpus import Corpus

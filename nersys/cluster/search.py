@@ -11,9 +11,9 @@ from ray.tune.search import Searcher
 
 from nersys.cluster.events import Event
 from nersys.cluster.finetuning import Setup
-from nersys.cluster.launch import set_up_worker
 from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.study import Study, Trial
+from nersys.cluster.worker import set_up_worker
 from nersys.config.loading import override
 from nersys.errors import NersysError
 from nersys.training.device import inference
