@@ -1,8 +1,12 @@
-"""The names in a run folder, for the stages that write it and for the commands that only read it."""
+"""What is in a run folder, for the stages that write it and for the commands that only read it."""
 
 from __future__ import annotations
 
+from nersys.data.spans import Record
 from nersys.errors import NersysError
+from nersys.formats.jsonl import read_json
+from nersys.formats.reading import as_records
+from nersys.formats.source import ReadOptions, Source
 from nersys.storage import Folder
 
 FORMAT = 2
@@ -18,3 +22,15 @@ def task_of(folder: Folder) -> str:
         raise NersysError(f"{folder} has run format {found}; this nersys reads {FORMAT}. Upgrade it.")
     task: str = marker.get("task", "ner")  # format 1 had no other
     return task
+
+
+def run_at(location: str) -> Folder:
+    """The run there, or the one whose model is there."""
+    folder = Folder.at(location)
+    return folder if folder.has(MARKER) else Folder(folder.fs, folder.path.rstrip("/").removesuffix("/model"))
+
+
+def titles_of(run: Folder, split: str) -> list[Record]:
+    """What an extraction run had as "train" or "dev"."""
+    path = run.file(f"data/{split}.jsonl")
+    return as_records(read_json(Source(path, run.fs, path, ReadOptions(), labelled=True)))

@@ -36,6 +36,12 @@ def resolve(location: StrPath) -> tuple[pafs.FileSystem, str]:
     return filesystem, path
 
 
+def inside(location: str, name: str) -> str:
+    """The location of `name` in a folder. A URI keeps its options."""
+    folder, mark, options = location.partition("?") if "://" in location else (resolve(location)[1], "", "")
+    return f"{folder.rstrip('/')}/{name}{mark}{options}"
+
+
 @dataclass(frozen=True)
 class Folder:
     fs: pafs.FileSystem

@@ -9,7 +9,7 @@ from nersys.cli.files import note, read_options, report_notes
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.labels import commands
-from nersys.storage import Folder
+from nersys.storage import Folder, inside
 
 
 def _say(text: str) -> None:
@@ -27,8 +27,9 @@ def label(args: Namespace) -> None:
 
 
 def clean(args: Namespace) -> None:
-    out = args.out or f"{args.run.rstrip('/')}/review.{'json' if args.to == 'label-studio' else 'jsonl'}"
-    if not args.out and Folder.at(args.run).has(out.rpartition("/")[2]):
+    name = "review.json" if args.to == "label-studio" else "review.csv" if args.to == "csv" else "review.jsonl"
+    out = args.out or inside(args.run, name)
+    if not args.out and Folder.at(args.run).has(name):
         raise NersysError(f"{out} exists, and may hold corrections. Name a file to write with --out.")
     doubts = commands.clean(Folder.at(args.run), out, args.to, args.top)
     back = f"`nersys fit --from {args.run} --add FILE --out NEW`"

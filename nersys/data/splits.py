@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from nersys.config.schema import RunConfig
 from nersys.data.spans import Ints
 from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
+
+if TYPE_CHECKING:
+    from nersys.config.schema import RunConfig
 
 
 class _Text(Protocol):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -68,11 +68,12 @@ def read_rows(
             notes.update(source.notes)
 
 
+def as_records(rows: Iterable[Row]) -> list[Record]:
+    return [(Partial if str(r.columns.get(PARTIAL)).lower() == "true" else Record)(r.text, r.spans) for r in rows]
+
+
 def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter[str] | None = None) -> list[Record]:
-    return [
-        (Partial if str(row.columns.get(PARTIAL)).lower() == "true" else Record)(row.text, row.spans)
-        for row in read_rows(location, options, labelled=True, notes=notes)
-    ]
+    return as_records(read_rows(location, options, labelled=True, notes=notes))
 
 
 @contextmanager

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nersys.data.spans import Partial, Record, are_partial
+from nersys.data.splits import keys_of
 from nersys.data.tables import from_table
-from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
 from nersys.formats import entities, jsonl
-from nersys.formats.reading import read_records, read_rows
+from nersys.formats.reading import read_rows
 from nersys.formats.source import PARTIAL, Row
 from nersys.formats.wordlists import read_words
 from nersys.formats.writing import format_for, open_output, write_rows
 from nersys.labels.choosing import choose
 from nersys.labels.doubts import Doubt, rank_doubts
 from nersys.labels.matching import Matcher
-from nersys.runs import MANIFEST, OUT_OF_FOLD, task_of
+from nersys.runs import MANIFEST, OUT_OF_FOLD, run_at, task_of, titles_of
 from nersys.storage import Folder
 
 TOOLS = ("doccano", "label-studio")
@@ -63,7 +63,7 @@ def find_doubts(run: Folder) -> tuple[list[Record], list[Doubt]]:
         raise NersysError(f"A linking run lists its doubted labels by itself, in {run}/clean/removed.jsonl.")
     if not run.has(f"folds/{MANIFEST}"):
         raise NersysError(f"{run} has no finished folds. Run `nersys train --out {run}` first.")
-    train, table = read_records(run.file("data/train.jsonl")), run.read_table(f"folds/{OUT_OF_FOLD}")
+    train, table = titles_of(run, "train"), run.read_table(f"folds/{OUT_OF_FOLD}")
     labels = sorted({span.label for record in train for span in record.spans})
     if table["text"].to_pylist() != [record.text for record in train]:
         raise NersysError(f"The folds of {run} are older than its data. Run `nersys train --out {run}` first.")
@@ -85,7 +85,7 @@ def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mappin
     if top is None:  # with all the rest, the file can take the place of the one that the run was given
         held_out = any("held out as dev" in note for note in run.read_json(f"data/{MANIFEST}")["result"]["notes"])
         rest = [record for i, record in enumerate(train) if i not in notes]
-        rest += read_records(run.file("data/dev.jsonl")) if held_out else []
+        rest += titles_of(run, "dev") if held_out else []
         rows += [Row(*record, {"doubts": ""}) for record in rest if not isinstance(record, Partial)]
     write_rows(rows, out, to)
     return [{**doubt._asdict(), "text": train[doubt.row].text} for doubt in doubts]
@@ -96,10 +96,10 @@ def suggest(model: str, rows: Iterable[Row], count: int, exclude: Sequence[str],
     from nersys.deploy.predictor import Predictor
     from nersys.deploy.streaming import tag_rows
 
-    predictor, run = Predictor.load(model), Folder.at(model.rstrip("/").removesuffix("/model"))
-    own = [run.file(name) for name in ("data/train.jsonl", "data/dev.jsonl") if run.has(name) and run.has("run.json")]
-    known = {title_key(r.text) for file in own for r in read_records(file) if not isinstance(r, Partial)}
-    known |= {title_key(row.text) for file in exclude for row in read_rows(file)}
+    predictor, run = Predictor.load(model), run_at(model)
+    own = [*titles_of(run, "train"), *titles_of(run, "dev")] if run.has(f"data/{MANIFEST}") else []
+    known = keys_of(record for record in own if not isinstance(record, Partial))
+    known |= keys_of(row for file in exclude for row in read_rows(file))
     chosen = choose(tag_rows(predictor, rows, with_spans=True), count, known)
     _write_for_tool(chosen, out, to)
     return [row.text for row in chosen]

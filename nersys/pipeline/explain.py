@@ -22,7 +22,7 @@ from nersys.ner.model import SpanModel
 from nersys.nn.heads import band_mask
 from nersys.nn.importance import tolerated_noise
 from nersys.nn.losses import Targets
-from nersys.runs import MANIFEST, task_of
+from nersys.runs import MANIFEST, run_at, task_of
 from nersys.storage import Folder
 
 _NOISE = 10  # the most noise, in standard deviations of the embeddings
@@ -111,7 +111,7 @@ def _places(text: str, mention: str) -> Iterator[int]:
 
 def explain(location: str, text: str, mentions: Sequence[str] = ()) -> list[Explanation]:
     """For an extraction run, each entity in `text` or those among `mentions`; for a linking run, each of `mentions`."""
-    run = Folder.at(location.rstrip("/").removesuffix("/model"))
+    run = run_at(location)
     for mention in mentions:
         if next(_places(text, mention), None) is None:
             raise NersysError(f"The mention {mention!r} is not in the text.")

@@ -13,9 +13,8 @@ from nersys.data.splits import keys_of
 from nersys.data.tokenizer import title_key
 from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
-from nersys.formats.reading import read_records
-from nersys.runs import CONFIG, SUMMARY, task_of
-from nersys.storage import Folder
+from nersys.runs import CONFIG, SUMMARY, task_of, titles_of
+from nersys.storage import Folder, inside
 
 
 def inherit(location: str, new_files: bool) -> Config:
@@ -25,10 +24,9 @@ def inherit(location: str, new_files: bool) -> Config:
         raise NersysError(f"--from needs a finished run of `nersys fit`, which {run} is not.")
     results, config = run.read_json(SUMMARY), override(Config(), parse_yaml(run.read(CONFIG), run.file(CONFIG)))
     last = next(name for name in ("pretrain/tapt", "pretrain/dapt", "pretrain/base") if name in results)
-    place = location.rstrip("/") if "://" in location else run.path
     changes = {
         **results.get("tune", {}).get("params", {}),
-        **{"previous": place, "encoder.name": f"{place}/{last}/encoder"},
+        **{"previous": inside(location, ""), "encoder.name": inside(location, f"{last}/encoder")},
         **dict.fromkeys(("tune.trials", "pretrain.dapt.epochs", "pretrain.tapt.epochs"), 0),
     }
     # The old dev and test files would count entities of new types as errors.
@@ -40,7 +38,7 @@ def inherit(location: str, new_files: bool) -> Config:
 def compare(location: str, new: Predictor, held_out: Mapping[str, Sequence[Record]]) -> list[dict[str, Any]]:
     """Both models on the held-out titles that the old one was not trained on: all types, then the old one's types."""
     run = Folder.at(location)
-    old, seen = Predictor.load(run / "model", "cpu"), keys_of(read_records(run.file("data/train.jsonl")))
+    old, seen = Predictor.load(run / "model", "cpu"), keys_of(titles_of(run, "train"))
     rows = []
     for split, records in held_out.items():
         fresh = [record for record in records if title_key(record.text) not in seen and not isinstance(record, Partial)]

@@ -76,6 +76,13 @@ def test_a_run_needs_no_shared_disk(run, s3):
     assert Folder.at(s3("run/tune")).has("study.db")
 
 
+def test_a_stored_run_is_cleaned_and_inherited_from(run, s3, cli):
+    assert cli("clean", s3("run"))[0] == 0
+    assert Folder.at(s3("run")).has("review.jsonl")
+    results = nersys.fit(None, s3("next"), previous=s3("run"), until="pretrain", quiet=True)
+    assert results["pretrain/base"]["parameters"] == run[1]["pretrain/base"]["parameters"]
+
+
 def test_a_catalogue_is_tagged_in_order_into_parquet(cluster, s3, model_dir, cli, monkeypatch):
     monkeypatch.setattr("nersys.cluster.tagging._PART_ROWS", 64)
     texts = [record.text for record in TITLES]
