@@ -8,18 +8,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import torch
 
 from benchmarks.common import DEVICE, DTYPE, encoder, paired, parser, report, titles
 from nersys.config.loading import override, preset_config
 from nersys.config.schema import Config, Optimization
 from nersys.data.batching import Examples, Shards
-from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.scoring import title_counts
 from nersys.data.spans import Ints, Record, SpanTable
@@ -62,7 +59,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "AWP": {"awp.gate": "relative"},
     "Token and entity masking": {"augment": {"token_mask": 0.03, "entity_mask": 0.03}},
     "Synonyms, entity dropping, AEDA": {"augment": {"synonyms": 0.05, "entity_drop": 0.05, "punctuation": 0.02}},
-    "Pseudo-labels": {"pseudo.titles": 1000},
 }
 
 
@@ -115,21 +111,15 @@ class Bench:
         """What the row's last weights find, and the seconds that it took, without pretraining."""
         recipe = override(BASE, {"train": settings}).train
         vectors = {kind: self.vectors(kind) for kind in sorted(recipe.needs() - {"dictionaries"})}
-        self.work.write_table(shard := f"{name}.parquet", pa.table({"text": self.unlabeled[: recipe.pseudo.titles]}))
-        materials = Materials(vectors, self.dictionaries, Corpus(self.work, {shard: recipe.pseudo.titles}))
         start = self.adapted(name) if name in ("DAPT", "TAPT") else self.base
-        teacher = partial(teacher_task, self.schema, Decoder(BASE.threshold), materials, recipe, start)
+        materials, decoder = Materials(vectors, self.dictionaries), Decoder(BASE.threshold)
 
         def build(out: Folder) -> None:
-            more: Sequence[Record] = []
-            for _ in range(1 + bool(recipe.pseudo.titles)):
-                task = teacher([*self.train, *more], self.train[:100], 0)
-                task.model.to(DEVICE)
-                trainer = task.trainer(DTYPE)
-                trainer.keep_best = False
-                list(trainer.run())
-                with inference(task.model, DTYPE):
-                    more = [] if more else task.pseudo_labelled()
+            task = teacher_task(self.schema, decoder, materials, recipe, start, self.train, self.train[:100], 0)
+            task.model.to(DEVICE)
+            trainer = task.trainer(DTYPE)
+            trainer.keep_best = False
+            list(trainer.run())
             with inference(task.model, DTYPE):
                 out.write_table("found.parquet", task.predictions(self.scored))
 

@@ -30,6 +30,9 @@ def write_shard(table: pa.Table, tokenizer: Tokenizer, out: Folder) -> pa.Table:
 
 def build_corpus(raw: Folder, titles: int, shard_titles: int, tokenizer: Tokenizer, out: Folder) -> dict[str, int]:
     """Shard the Parquet files of `text` and `hash` in `raw`. Copies of a title share a hash, and so a shard."""
+    if titles <= shard_titles:  # Ray Data takes many seconds to start, and one shard leaves it nothing to share out
+        table = write_shard(_with_shard(pa.concat_tables(map(raw.read_table, raw.names())), 1), tokenizer, out)
+        return {row["name"]: row["titles"] for row in table.to_pylist()}
     dataset = ray.data.read_parquet([raw.file(name) for name in raw.names()], filesystem=raw.fs)
     # The default shuffle keeps aggregator actors alive, which can take every CPU of a small machine.
     dataset.context.shuffle_strategy = ray.data.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED

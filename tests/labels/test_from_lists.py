@@ -20,7 +20,8 @@ from tests.helpers import TITLES, write_jsonl
 TEACHER = {
     "body": {"type": "lstm", "vectors": "elmo", "size": 32, "dropout": 0.0},
     "head.type": "crf",
-    "pseudo.titles": 50,
+    "pseudo": {"titles": 50, "confidence": 0.5},
+    "unmatched_weight": 0.5,
     **{"epochs": 8, "attack.type": "none", "awp.gate": "never"},
 }
 SPOILT = Record(TITLES[0].text, (TITLES[0].spans[0]._replace(label=TITLES[0].spans[1].label), *TITLES[0].spans[1:]))
@@ -35,7 +36,13 @@ def first(ray_cluster, files, tmp_path_factory):
             "\n".join(t[a:b] for t, spans in TITLES[:60] for a, b, label in spans if label == name), "utf-8"
         )
     nersys.label(files["train"], folder / "partial.jsonl", lists=lists)
-    changes = {"train": TEACHER, "pretrain.dapt.epochs": 0, "pretrain.tapt.epochs": 0, "vectors.elmo.epochs": 1}
+    changes = {
+        "train": TEACHER,
+        "pretrain.dapt.epochs": 0,
+        "pretrain.tapt.epochs": 0,
+        "vectors.elmo.epochs": 1,
+        "data.shard_titles": 4096,
+    }
     more = {"unlabeled": files["unlabeled"], "config": files["config"], "overrides": changes, "quiet": True}
     return folder / "run", nersys.fit(folder / "partial.jsonl", folder / "run", preset="quick", **more)
 
