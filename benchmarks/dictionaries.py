@@ -36,7 +36,7 @@ def speed(texts: Sequence[str], lists: dict[str, Path], work: Path) -> None:
     (titles := work / "many.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
     words = [(label, read_words(str(file))) for label, file in lists.items()]
     matcher, flags = Matcher(words), [f"--dict={label}={file}" for label, file in lists.items()]
-    matching = seconds(lambda: [matcher.find(texts[i : i + 2048]) for i in range(0, len(texts), 2048)])
+    matching = seconds(lambda: [matcher.find(texts[i : i + 1024]) for i in range(0, len(texts), 1024)])
     whole, memory, _ = whole_process("-m", "nersys", "label", titles, *flags, "--out", work / "many.jsonl")
     header = ["Words", "Titles", "Matching, titles/s", "Whole process, titles/s", "MB"]
     figures = sum(len(listed) for _, listed in words), len(texts), len(texts) / matching, len(texts) / whole, memory

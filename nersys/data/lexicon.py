@@ -60,11 +60,19 @@ def longest_first(spans: SpanTable) -> SpanTable:
     """No overlaps: the longest span wins, then the leftmost, then the one listed first."""
     reach = np.zeros(spans.row.max(initial=0) + 1, np.int64)
     np.maximum.at(reach, spans.row, spans.end)
-    first, taken, kept = (np.cumsum(reach) - reach)[spans.row], bytearray(int(reach.sum())), []
-    order = np.lexsort((spans.start, spans.start - spans.end))
-    starts, ends = ((first + column)[order].tolist() for column in (spans.start, spans.end))
-    for i, start, end in zip(order.tolist(), starts, ends, strict=True):
-        if not taken[start] and not taken[end - 1]:  # what is taken is no shorter, so it cannot lie within
-            taken[start:end] = b"\1" * (end - start)
-            kept.append(i)
-    return spans[np.array(kept, np.int64)].sorted()
+    start, width = (np.cumsum(reach) - reach)[spans.row] + spans.start, spans.end - spans.start
+    owner = np.full(reach.sum(), -1)  # of each character
+    for size in np.flatnonzero(np.bincount(width))[::-1].tolist():
+        same = np.flatnonzero(width == size)
+        # What is taken is longer, so it cannot lie within.
+        same = same[(owner[start[same]] < 0) & (owner[start[same] + size - 1] < 0)]
+        same = same[np.argsort(start[same], kind="stable")]
+        places, keep, end = start[same], np.ones(len(same), bool), 0
+        clashes = np.flatnonzero(np.diff(places) < size) + 1
+        for i, before, own in zip(
+            clashes.tolist(), places[clashes - 1].tolist(), places[clashes].tolist(), strict=True
+        ):
+            end = before + size if keep[i - 1] else end
+            keep[i] = own >= end
+        owner[places[keep, None] + np.arange(size)] = same[keep, None]
+    return spans[owner[(np.diff(owner, prepend=-1) != 0) & (owner >= 0)]]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nersys.data.spans import Ints, ragged_range
 
@@ -35,6 +37,20 @@ _FOLD = _FoldTable()
 
 def fold_text(text: str) -> str:
     return text.translate(_FOLD)
+
+
+@cache
+def _folded_codes() -> NDArray[np.uint32]:
+    return np.zeros(0x110000, np.uint32)  # filled as characters are met; none folds to 0
+
+
+def fold_texts(texts: Sequence[str]) -> list[str]:
+    """As `fold_text`, and several times as fast for many."""
+    codes, table = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32), _folded_codes()
+    for code in np.unique(codes[table[codes] == 0]).tolist():
+        table[code] = ord(_FOLD[code])
+    joined = table[codes].tobytes().decode("utf-32-le", "surrogatepass")
+    return [joined[a:b] for a, b in itertools.pairwise(itertools.accumulate(map(len, texts), initial=0))]
 
 
 def title_key(text: str) -> str:

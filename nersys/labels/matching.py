@@ -11,7 +11,7 @@ import numpy as np
 
 from nersys.data.lexicon import Lexicon, longest_first
 from nersys.data.spans import Span, SpanTable
-from nersys.data.tokenizer import fold_text
+from nersys.data.tokenizer import fold_text, fold_texts
 from nersys.errors import NersysError
 from nersys.formats.source import PARTIAL, Row, chunks
 
@@ -24,7 +24,7 @@ _UNITS = {
 }
 _UNITS["quantity"] = "|".join(_UNITS.values())
 READY = {name: rf"(?:{_NUMBER}(?:[-~]{_NUMBER})? ?(?:{units})(?![a-z]))" for name, units in _UNITS.items()}
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -53,7 +53,7 @@ class Matcher:
         self.counts = Counter(dict.fromkeys(self.labels, 0))
 
     def find(self, texts: Sequence[str]) -> SpanTable:
-        folded = [fold_text(text) for text in texts]
+        folded = fold_texts(texts)
         more = [
             (row, *match.span(), label, 1)
             for label, pattern in enumerate(self._patterns, start=len(self._lexicon.words))

@@ -57,7 +57,7 @@ def test_data_that_cannot_train_is_refused(tmp_path, train, message):
 
 
 def test_a_stage_resumes_its_own_files_and_drops_those_of_other_inputs(tmp_path):
-    run, seen = RunFolder(Folder.at(tmp_path), Display(quiet=True)), []
+    run, seen = RunFolder(Folder.at(tmp_path), "ner", Display(quiet=True)), []
 
     def build(out, fail=False):
         seen.append(out.has("partial"))
@@ -76,4 +76,4 @@ def test_a_stage_resumes_its_own_files_and_drops_those_of_other_inputs(tmp_path)
 def test_a_folder_with_the_users_own_files_is_not_taken_over(tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(NersysError, match="would replace its data"):
-        RunFolder(Folder.at(tmp_path), Display(quiet=True))
+        RunFolder(Folder.at(tmp_path), "ner", Display(quiet=True))
