@@ -36,13 +36,7 @@ def first(ray_cluster, files, tmp_path_factory):
             "\n".join(t[a:b] for t, spans in TITLES[:60] for a, b, label in spans if label == name), "utf-8"
         )
     nersys.label(files["train"], folder / "partial.jsonl", lists=lists)
-    changes = {
-        "train": TEACHER,
-        "pretrain.dapt.epochs": 0,
-        "pretrain.tapt.epochs": 0,
-        "vectors.elmo.epochs": 1,
-        "data.shard_titles": 4096,
-    }
+    changes = {"train": TEACHER, "pretrain.dapt.epochs": 0, "pretrain.tapt.epochs": 0, "vectors.elmo.epochs": 1}
     more = {"unlabeled": files["unlabeled"], "config": files["config"], "overrides": changes, "quiet": True}
     return folder / "run", nersys.fit(folder / "partial.jsonl", folder / "run", preset="quick", **more)
 
