@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -17,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     module, function = args.handler.split(".")
+    if argv is None:  # in a process of our own: rows are many small objects, which the collector would scan often
+        gc.set_threshold(50_000)
     try:
         getattr(importlib.import_module(f"nersys.cli.{module}"), function)(args)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
