@@ -10,7 +10,7 @@ import numpy as np
 from ahocorasick_rs import AhoCorasick
 
 from nersys.data.spans import Bools, SpanTable
-from nersys.data.tokenizer import fold_text
+from nersys.data.tokenizer import code_points, fold_text
 
 _BRACKETS = re.compile(r"[()\[\]【】]")
 _CHINESE = re.compile("[\u3400-\u9fff]")
@@ -30,7 +30,7 @@ def split_entry(entry: str) -> list[str]:
 
 def _inside_latin(text: str) -> Bools:
     """For each offset, whether it falls inside a Latin word or a number, as in `p|20` and `2.|5`."""
-    codes = np.frombuffer(f" {text}  ".encode("utf-32-le", "surrogatepass"), np.uint32)
+    codes = code_points(f" {text}  ")
     latin, digit = _LATIN[np.minimum(codes, len(_LATIN) - 1)], (codes >= ord("0")) & (codes <= ord("9"))
     latin[1:-1] |= (codes[1:-1] == ord(".")) & digit[:-2] & digit[2:]
     return latin[:-2] & latin[1:-1]

@@ -39,6 +39,10 @@ def fold_text(text: str) -> str:
     return text.translate(_FOLD)
 
 
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
 @cache
 def _folded_codes() -> NDArray[np.uint32]:
     return np.zeros(0x110000, np.uint32)  # filled as characters are met; none folds to 0
@@ -46,7 +50,7 @@ def _folded_codes() -> NDArray[np.uint32]:
 
 def fold_texts(texts: Sequence[str]) -> list[str]:
     """As `fold_text`, and several times as fast for many."""
-    codes, table = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32), _folded_codes()
+    codes, table = code_points("".join(texts)), _folded_codes()
     for code in np.unique(codes[table[codes] == 0]).tolist():
         table[code] = ord(_FOLD[code])
     joined = table[codes].tobytes().decode("utf-32-le", "surrogatepass")
@@ -97,7 +101,7 @@ class Tokenizer:
         return max([self.unknown, *self.vocabulary.values()]) + 1
 
     def encode(self, texts: Sequence[str]) -> Tokens:
-        codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+        codes = code_points("".join(texts))
         ids = self._table[codes]
         if ids.min(initial=0) == _UNSEEN:
             for code in np.unique(codes[ids == _UNSEEN]).tolist():
