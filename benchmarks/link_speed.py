@@ -23,7 +23,7 @@ ENTITIES, PEER_TEXTS = 400_000, 150
 
 def main() -> None:
     args = link_parser(__doc__).parse_args()
-    model, texts, kb = args.work / "run/model", documents(args.data, "test"), open_kb([file_of(args.data, "kb")])[0]
+    model, texts, kb = args.work / "run/model", documents(args.data, "test"), open_kb([file_of(args.data, "kb")], print)
     mentions, few = (sum(len(text.spans) for text in part) for part in (texts, texts[:PEER_TEXTS]))
     records, rows = [duel_record(text) for text in texts], [["System", "Mentions/s", "Ratio"]]
     peer = CrossEncoder(ENCODER, Finder(kb, 64, 3), context=64, tokens=128)

@@ -72,7 +72,7 @@ def main() -> None:
     print(f"nersys link fit took {spent / 60:.1f} minutes")
     systems = {"nersys": lambda texts: [[verdict.answer for verdict in text] for text in linker.decide(texts)]}
     if args.peer:
-        peer = CrossEncoder(args.encoder, Finder(open_kb([kb])[0], 64, 3), context=80, tokens=72)
+        peer = CrossEncoder(args.encoder, Finder(open_kb([kb], print), 64, 3), context=80, tokens=72)
         print(f"The cross-encoder got through {peer.train(splits['train'], spent * usable_cores()):.2f} epochs")
         systems = {"Cross-encoder": lambda texts: peer.answers(texts, peer.in_torch), **systems}
     rows = [["System", "Split", "Mentions", "F1", "Against the first", "Paired 95% interval"]]

@@ -1,11 +1,26 @@
 """nersys turns product titles and some labels into one small, fast entity-extraction model."""
 
-from nersys.api import check, clean, convert, evaluate, evaluate_links, explain, fit, label, load, predict, suggest
+from nersys.api import (
+    build_kb,
+    check,
+    clean,
+    convert,
+    evaluate,
+    evaluate_links,
+    explain,
+    fit,
+    label,
+    load,
+    predict,
+    suggest,
+    tag,
+)
 from nersys.errors import NersysError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "NersysError",
+    "build_kb",
     "check",
     "clean",
     "convert",
@@ -17,4 +32,5 @@ __all__ = [
     "load",
     "predict",
     "suggest",
+    "tag",
 ]

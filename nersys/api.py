@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from _typeshed import StrPath
@@ -33,9 +34,7 @@ def load(
         return Predictor.load(model, device, threads)
     from nersys.deploy.linker import Linker, open_kb
 
-    knowledge, notes = open_kb(_paths(kb)) if kb else (None, [])
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
+    knowledge = open_kb(_paths(kb), warnings.warn) if kb else None
     return Linker.load(model, device, threads, knowledge, Predictor.load(ner, device, threads) if ner else None)
 
 
@@ -141,6 +140,41 @@ def predict(
     from nersys.deploy.streaming import write_tagged
 
     write_tagged(Predictor.load(model), _rows(titles, encoding, text_column), os.fspath(out), to)
+
+
+def tag(
+    model: StrPath,
+    titles: StrPath,
+    out: StrPath,
+    *,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    accelerator: str | None = None,
+    encoding: str = "utf-8",
+    text_column: str | None = None,
+) -> int:
+    """Do what `nersys tag` does. Gives the number of titles."""
+    from nersys.cluster.tagging import tag_catalogue
+    from nersys.config.schema import ResourceConfig
+    from nersys.storage import Folder
+
+    rows, config = _rows(titles, encoding, text_column), ResourceConfig(device=device, accelerator=accelerator)
+    return tag_catalogue(Folder.at(model), rows, Folder.at(out), config, progress=bool)
+
+
+def build_kb(
+    kb: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    synonyms: StrPath | Sequence[StrPath] = (),
+    hypernyms: StrPath | Sequence[StrPath] = (),
+    encoding: str = "utf-8",
+) -> int:
+    """Do what `nersys link kb` does. Gives the number of entities."""
+    from nersys.deploy.linker import open_kb, write_kb
+
+    return write_kb(
+        os.fspath(out), partial(open_kb, _paths(kb), warnings.warn, _paths(synonyms), _paths(hypernyms), encoding)
+    )
 
 
 def convert(labelled: StrPath, out: StrPath, *, to: str | None = None, encoding: str = "utf-8") -> None:

@@ -30,6 +30,13 @@ def run_at(location: str) -> Folder:
     return folder if folder.has(MARKER) else Folder(folder.fs, folder.path.rstrip("/").removesuffix("/model"))
 
 
+def dev_was_held_out(run: Folder) -> bool:
+    """Whether the run took its dev titles from the training file."""
+    import yaml
+
+    return not yaml.safe_load(run.read(CONFIG))["data"]["dev"]
+
+
 def titles_of(run: Folder, split: str) -> list[Record]:
     """What an extraction run had as "train" or "dev"."""
     path = run.file(f"data/{split}.jsonl")

@@ -22,6 +22,7 @@ COMPACT = {
     "body": {"type": "compact", "width": 32, "dilations": [1, 2], "bigram_buckets": 2048, "bigram_size": 8},
     "head": {"type": "two_step", "size": 16},
 }
+NGRAM = {"body": {"type": "ngram", "width": 32, "vector_size": 8, "dropout": 0.05}, "head": COMPACT["head"]}
 ENCODER = {"body": {"type": "encoder", "lstm_layers": 1, "dropout": 0.0}, "head": {"type": "global_pointer", "size": 8}}
 # A whole run in a minute or two.
 TINY_RUN = {

@@ -29,12 +29,10 @@ def _model(location: str, task: str | None) -> Folder:
 def tag(args: Namespace) -> None:
     from nersys.cluster.tagging import tag_catalogue
 
-    model, out = _model(args.model, "ner"), Folder.at(args.out)
-    with connect(), report_notes(args.input) as notes, Display().bar("tag") as update:
-        resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator))
-        resources.check()
+    out, config = Folder.at(args.out), ResourceConfig(device=args.device, accelerator=args.accelerator)
+    with report_notes(args.input) as notes, Display().bar("tag") as update:
         rows = read_rows(args.input, read_options(args), notes=notes)
-        count = tag_catalogue(model, rows, out, resources, lambda done: update(done, ""))
+        count = tag_catalogue(Folder.at(args.model), rows, out, config, lambda done: update(done, ""))
     print(f"{count:,} titles tagged into {out}")
 
 
@@ -43,7 +41,7 @@ def serve(args: Namespace) -> None:
     from nersys.cluster.serving import FAST_PATH, pack, serving
 
     model = _model(args.model, "link" if args.ner or args.kb or args.synonyms or args.hypernyms else None)
-    files = pack(model, _model(args.ner, "ner") if args.ner else None, knowledge(args, args.model))
+    files = pack(model, _model(args.ner, "ner") if args.ner else None, knowledge(args))
     if not has_cluster():
         require_free_port(args.host, args.port, "--port or --host")
     with connect(FAST_PATH):

@@ -9,6 +9,7 @@ from nersys.cli.files import note, read_options, report_notes
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.labels import commands
+from nersys.runs import SUMMARY
 from nersys.storage import Folder, inside
 
 
@@ -32,9 +33,9 @@ def clean(args: Namespace) -> None:
     if not args.out and Folder.at(args.run).has(name):
         raise NersysError(f"{out} exists, and may hold corrections. Name a file to write with --out.")
     doubts = commands.clean(Folder.at(args.run), out, args.to, args.top)
-    back = f"`nersys fit --from {args.run} --add FILE --out NEW`"
+    where = f"--from {args.run} --out NEW" if Folder.at(args.run).has(SUMMARY) else f"--out {args.run}"
     _say(f"{len(doubts):,} doubts in {len({d['row'] for d in doubts}):,} titles, the clearest first: {out}")
-    _say(f"Give the corrected file to {back}.")
+    _say(f"Give the corrected file to `nersys fit {where} --add FILE`.")
 
 
 def suggest(args: Namespace) -> None:

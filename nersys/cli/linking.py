@@ -11,7 +11,7 @@ from typing import Any
 
 from nersys.cli.files import note, read_options, report_notes
 from nersys.deploy.evaluation import score_linker
-from nersys.deploy.linker import Linker, open_kb
+from nersys.deploy.linker import Linker, open_kb, write_kb
 from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
 from nersys.formats.jsonl import write_records
@@ -19,19 +19,18 @@ from nersys.formats.mentions import read_documents
 from nersys.formats.reading import read_rows
 from nersys.formats.source import check_title
 from nersys.formats.writing import format_for, open_output
-from nersys.linking.kb import SUFFIX, KnowledgeBase
+from nersys.linking.kb import KnowledgeBase
 
 _CHUNK_TEXTS = 4096
 
 
-def knowledge(args: Namespace, own: str | None = None) -> KnowledgeBase | None:
-    """The KB that the flags name, with tables alone extending the model's `own`."""
-    if not (args.kb or args.synonyms or args.hypernyms):
-        return None
-    kb, notes = open_kb(args.kb or [own], args.synonyms or (), args.hypernyms or (), args.encoding or "utf-8")
-    for text in notes:
-        note(text)
-    return kb
+def _open(args: Namespace, locations: list[str]) -> KnowledgeBase:
+    return open_kb(locations, note, args.synonyms or (), args.hypernyms or (), args.encoding or "utf-8")
+
+
+def knowledge(args: Namespace) -> KnowledgeBase | None:
+    """The KB that the flags name, with tables alone extending the model's own."""
+    return _open(args, args.kb or [args.model]) if args.kb or args.synonyms or args.hypernyms else None
 
 
 def _linked(linker: Linker, args: Namespace) -> Iterator[dict[str, Any]]:
@@ -57,7 +56,7 @@ def predict(args: Namespace) -> None:
     if format_for(args.out) in ("csv", "tsv", "parquet"):
         raise NersysError(f"{args.out}: links are written as JSON lines. Name a .jsonl file.")
     ner = Predictor.load(args.ner, args.device, args.threads) if args.ner else None
-    linker = Linker.load(args.model, args.device, args.threads, knowledge(args, args.model), ner)
+    linker = Linker.load(args.model, args.device, args.threads, knowledge(args), ner)
     with open_output(args.out) as out:
         write_records(_linked(linker, args), out)
 
@@ -74,11 +73,4 @@ def evaluate(args: Namespace) -> None:
 
 
 def build_kb(args: Namespace) -> None:
-    if not args.out.endswith(SUFFIX):
-        raise NersysError(f"--out must end in {SUFFIX}, by which a built knowledge base is recognised.")
-    kb = knowledge(args)
-    assert kb is not None
-    content, entities = kb.content.to_pybytes(), len(kb)  # a copy, since --out may be the file that is mapped
-    with open_output(args.out) as out:
-        out.write(content)
-    print(f"{entities:,} entities in {args.out}")
+    print(f"{write_kb(args.out, lambda: _open(args, args.kb)):,} entities in {args.out}")

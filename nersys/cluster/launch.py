@@ -81,10 +81,8 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
 
 
 def _as_task(job: Job, slot: Slot) -> Any:
-    # A process takes seconds to import torch, so it serves many jobs. Only its end would free a GPU, though.
-    task = ray.remote(**slot.options, max_retries=RETRIES, max_calls=1 if slot.gpus else 0)(work)
     try:
-        return ray.get(task.remote(job, slot))
+        return ray.get(slot.task(work, RETRIES).remote(job, slot))
     except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError):
         return NersysError(f"A worker died {RETRIES + 1} times. Ray's logs have the cause.")
     except ray.exceptions.OutOfMemoryError:

@@ -6,12 +6,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ray.data
+import ray
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
 from nersys.cluster.resources import RETRIES, Slot
+from nersys.cluster.runtime import quieten
 from nersys.errors import NersysError
 
 Handler = Callable[[str], None]
+_WORKER_FAILURES = RayActorError, WorkerCrashedError, NodeDiedError, OutOfMemoryError
 
 
 class _Actor:
@@ -23,7 +26,15 @@ class _Actor:
         return row
 
 
+def _run_one(start: Callable[[], Handler], names: Sequence[str], slot: Slot) -> Iterator[str]:
+    """A pool takes many seconds to start, and one file leaves it nothing to share out."""
+    yield ray.get(slot.task(lambda: _Actor(start)({"name": names[0]})).remote())["name"]
+
+
 def _run_pool(start: Callable[[], Handler], names: Sequence[str], slot: Slot) -> Iterator[str]:
+    import ray.data
+
+    quieten()
     actors = ray.data.ActorPoolStrategy(size=min(slot.parallel, len(names)), max_tasks_in_flight_per_actor=2)
     rows = ray.data.from_items([{"name": name} for name in names], override_num_blocks=len(names))
     # Ray Data's own restarts never give up, and print an error each time that a pool starts.
@@ -38,10 +49,10 @@ def map_shards(start: Callable[[], Handler], names: Sequence[str], slot: Slot) -
     pending, failures = dict.fromkeys(names), 0
     while pending:
         try:
-            for name in _run_pool(start, list(pending), slot):
+            for name in (_run_pool if len(pending) > 1 else _run_one)(start, list(pending), slot):
                 del pending[name]
                 failures = 0
                 yield name
-        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+        except _WORKER_FAILURES as error:
             if (failures := failures + 1) > RETRIES:
                 raise NersysError(f"The workers failed {failures} times. {str(error).splitlines()[-1]}") from None

@@ -1,4 +1,4 @@
-"""Pretraining as a worker runs it: a phase of MLM under DeepSpeed, or ELMo's language model."""
+"""Pretraining as a worker runs it: a phase of MLM under DeepSpeed, ELMo's language model, or n-gram vectors."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from nersys.cluster.events import Reporter
+from nersys.cluster.events import Event, Reporter
 from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import Config, PretrainPhase
 from nersys.data.corpus import Corpus
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.elmo import BiLmTask
+from nersys.pretrain.ngrams import ENCODED, WORDS, encode_words, learn_ngrams
 from nersys.pretrain.task import MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
@@ -75,3 +76,20 @@ class ElmoJob:
             pass
         task.save(self.out)
         return {"history": trainer.state.history}
+
+
+@dataclass(frozen=True)
+class NgramJob:
+    unit: str
+    config: Config
+    encoder: Pretrained
+    texts: list[str]
+    out: Folder
+    reporter: Reporter
+
+    def __call__(self, worker: Worker) -> int:
+        tokens = learn_ngrams(self.texts, self.unit, self.config.vectors.epochs, self.config.seed, self.out)
+        if self.unit == WORDS:
+            encode_words(tokens, self.encoder, *worker).save(self.out / ENCODED)
+        self.reporter.post(Event(self.unit, 1))
+        return len(tokens)

@@ -43,6 +43,10 @@ class Slot(NamedTuple):
         """The same, as options of a task or an actor."""
         return {"num_cpus": self.cpus, "num_gpus": self.gpus, "accelerator_type": self.accelerator}
 
+    def task(self, function: Callable[..., Any], retries: int = 0) -> Any:
+        # A process takes seconds to import torch, so it serves many tasks. Only its end would free a GPU, though.
+        return ray.remote(**self.options, max_retries=retries, max_calls=1 if self.gpus else 0)(function)
+
 
 def _autoscaler_nodes() -> list[Shape]:
     from ray._private.state import state

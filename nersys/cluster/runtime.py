@@ -74,7 +74,7 @@ def has_cluster() -> bool:
     return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
-def _quieten() -> None:
+def quieten() -> None:
     """Silence the Ray libraries that the caller has imported. Importing one sets up its logging anew."""
     for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -140,9 +140,9 @@ def connect(environment: Mapping[str, str] | None = None) -> Iterator[None]:
     for_dashboard = {"RAY_TRAIN_ENABLE_STATE_TRACKING": str(int(has_cluster()))}
     with _environment({**_DRIVER, **for_dashboard, **(environment or {})}):
         if ray.is_initialized():
-            _quieten()
+            quieten()
             yield
             return
         with _joined() if has_cluster() else _embedded():
-            _quieten()
+            quieten()
             yield

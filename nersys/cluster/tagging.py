@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 
 from nersys.cluster.pool import map_shards
 from nersys.cluster.resources import Resources, check_storage
+from nersys.cluster.runtime import connect
+from nersys.config.schema import ResourceConfig
 from nersys.data.tables import by_title
-from nersys.deploy.bundle import publish
+from nersys.deploy.bundle import publish, read_description
 from nersys.deploy.predictor import Predictor, scores
 from nersys.errors import NersysError
 from nersys.formats.parquet import ENTITIES, write_parquet
@@ -61,11 +63,20 @@ def _write_parts(rows: Iterable[Row], work: Folder) -> dict[str, int]:
 
 
 def tag_catalogue(
-    model: Folder, rows: Iterable[Row], out: Folder, resources: Resources, progress: Callable[[float], None]
+    model: Folder, rows: Iterable[Row], out: Folder, config: ResourceConfig, progress: Callable[[float], object]
 ) -> int:
     """Write `out/part-N.parquet` in the order of `rows`, then `_SUCCESS`. Gives the number of rows."""
+    read_description(model, "ner")
     if out.names() and not out.has(_MARKER):
         raise NersysError(f"{out} already holds other files. Choose a new or empty --out.")
+    with connect():
+        return _tag(model, rows, out, Resources.of_cluster(config), progress)
+
+
+def _tag(
+    model: Folder, rows: Iterable[Row], out: Folder, resources: Resources, progress: Callable[[float], object]
+) -> int:
+    resources.check()
     out.write(_MARKER, b"")
     out.delete(_WORK)
     check_storage(out)

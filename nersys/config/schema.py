@@ -142,6 +142,21 @@ class CompactBody(Node):
     """Dropout on the embeddings and in each block."""
 
 
+class NgramBody(Node):
+    type: Literal["ngram"] = "ngram"
+    """Characters, and the pairs and words among them with vectors from your titles, under gated convolutions."""
+    width: EvenSize = 192
+    """Channels."""
+    dilations: Annotated[list[PositiveInt], Field(min_length=1)] = [1, 2]
+    """One convolution block for each entry."""
+    lstm: bool = True
+    """Whether a residual BiLSTM follows them."""
+    vector_size: Annotated[int, Field(gt=0, le=128)] = 96
+    """Principal components that are kept of each kind of vector."""
+    dropout: Rate = 0.2
+    """Dropout on the vectors and in each layer."""
+
+
 class LstmBody(Node):
     type: Literal["lstm"] = "lstm"
     """A BiLSTM over vectors that are learned from your titles. For teachers only."""
@@ -175,7 +190,7 @@ class LatticeBody(Node):
     """Dropout on the vectors and before the head."""
 
 
-Body = EncoderBody | CompactBody | LstmBody | FlatBody | LatticeBody
+Body = EncoderBody | CompactBody | NgramBody | LstmBody | FlatBody | LatticeBody
 
 
 class HeadConfig(Node):
@@ -266,6 +281,8 @@ class Recipe(Finetuning):
     def needs(self) -> set[str]:
         """The vectors, and the "dictionaries", that must be there before it trains."""
         needed = {"words"} if self.augment.synonyms else set()
+        if isinstance(self.body, NgramBody):
+            return needed | {"ngrams"}
         if isinstance(self.body, FlatBody | LatticeBody):
             return needed | {"characters", "dictionaries"}
         if isinstance(self.body, LstmBody) and self.body.vectors != "random":
@@ -391,7 +408,7 @@ class Config(RunConfig):
             **super().cuts(),
             f"DAPT epochs: {dapt:g}": dapt < full.dapt.epochs,
             f"TAPT epochs: {tapt:g}": tapt < full.tapt.epochs,
-            "compact teachers": self.train.body.type == "compact",
+            f"{self.train.body.type} teachers": self.train.body.type != "encoder",
             "two-step head": self.train.head.type == "two_step",
             "no Poly loss": not self.train.poly,
             "no R-Drop": not self.train.rdrop.weight,

@@ -10,10 +10,9 @@ import numpy as np
 from ahocorasick_rs import AhoCorasick
 
 from nersys.data.spans import Bools, SpanTable
-from nersys.data.tokenizer import code_points, fold_text
+from nersys.data.tokenizer import CHINESE, code_points, fold_text
 
 _BRACKETS = re.compile(r"[()\[\]【】]")
-_CHINESE = re.compile("[\u3400-\u9fff]")
 _LATIN = np.array([chr(code).isalnum() for code in range(0x250)] + [False])
 
 
@@ -22,7 +21,7 @@ def split_entry(entry: str) -> list[str]:
     parts = [
         " ".join(word.split())
         for part in _BRACKETS.split(fold_text(entry))
-        for word in (part.split("/") if _CHINESE.search(part) else [part])  # `1/2` and `AC/DC` are whole
+        for word in (part.split("/") if CHINESE.search(part) else [part])  # `1/2` and `AC/DC` are whole
     ]
     words = [part for part in parts if any(char.isalnum() for char in part)]
     return [word for word in words if len(word) > 1 or len(words) == 1]  # the 男 of `男/女鞋` is no word

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 
 from nersys.data.spans import Ints, ragged_range
 
+CHINESE = re.compile("[\u3400-\u9fff]")
+SURROGATE = re.compile("[\ud800-\udfff]")  # half of a UTF-16 pair, which no file can hold
 _UNSEEN = -1
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from nersys.deploy.predictor import Predictor
 from nersys.deploy.sessions import BATCH_TOKENS, device_in_use, in_threads, on_best_device, open_session
 from nersys.errors import NersysError
 from nersys.formats.mentions import Parsed, parse_document
+from nersys.formats.writing import open_output
 from nersys.linking.candidates import Finder
-from nersys.linking.kb import KnowledgeBase, gather
+from nersys.linking.kb import SUFFIX, KnowledgeBase, gather
 from nersys.linking.layout import Layout, Passage, Passages, Reading, Typesetter, distinct, recall
 from nersys.linking.verdicts import Verdict, decide
 from nersys.storage import Folder
@@ -30,8 +31,12 @@ if TYPE_CHECKING:
 
 
 def open_kb(
-    locations: Sequence[StrPath], synonyms: Sequence[str] = (), hypernyms: Sequence[str] = (), encoding: str = "utf-8"
-) -> tuple[KnowledgeBase, list[str]]:
+    locations: Sequence[StrPath],
+    say: Callable[[str], object],
+    synonyms: Sequence[str] = (),
+    hypernyms: Sequence[str] = (),
+    encoding: str = "utf-8",
+) -> KnowledgeBase:
     """As `gather`, where a linker's folder stands for the knowledge base in it."""
 
     def part(location: str) -> str | KnowledgeBase:
@@ -39,7 +44,21 @@ def open_kb(
             return location
         return KnowledgeBase.open(folder, read_description(folder, "link")["files"]["entities"])
 
-    return gather([part(os.fspath(location)) for location in locations], synonyms, hypernyms, encoding)
+    kb, notes = gather([part(os.fspath(location)) for location in locations], synonyms, hypernyms, encoding)
+    for note in notes:
+        say(note)
+    return kb
+
+
+def write_kb(out: str, build: Callable[[], KnowledgeBase]) -> int:
+    """Gives the number of entities."""
+    if not out.endswith(SUFFIX):
+        raise NersysError(f"--out must end in {SUFFIX}, by which a built knowledge base is recognised.")
+    kb = build()
+    content, entities = kb.content.to_pybytes(), len(kb)  # a copy, since `out` may be the file that is mapped
+    with open_output(out) as file:
+        file.write(content)
+    return entities
 
 
 def _score(logit: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from nersys.data.spans import spans_of
 from nersys.deploy.predictor import Predictor
 from nersys.formats.source import Row, chunks
-from nersys.formats.writing import format_for, write_rows
+from nersys.formats.writing import WITH_COLUMNS, format_for, write_rows
 
 _CHUNK_ROWS = 4096
 
@@ -24,4 +24,4 @@ def tag_rows(
 
 def write_tagged(predictor: Predictor, rows: Iterable[Row], out: str | None, to: str | None) -> None:
     format = to or format_for(out)
-    write_rows(tag_rows(predictor, rows, with_spans=format not in ("jsonl", "csv", "tsv", "parquet")), out, format)
+    write_rows(tag_rows(predictor, rows, with_spans=format not in WITH_COLUMNS), out, format)

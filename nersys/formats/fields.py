@@ -8,14 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from nersys.data.tokenizer import CHINESE, SURROGATE
 from nersys.errors import NersysError
 from nersys.formats.entities import read_spans, without_labels
 from nersys.formats.source import Row, Source, check_title
 
 _TITLE_NAME = re.compile(r"text|((product|item|goods|sku)[ _-]?)?title|(商品|产品|宝贝)?标题|文本", re.IGNORECASE)
 _PRODUCT_NAME = re.compile(r"(product|item|goods|sku)[ _-]?name|(商品|产品|宝贝)名称?|品名", re.IGNORECASE)
-_CHINESE = re.compile("[\u3400-\u9fff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def names_a_title(name: str) -> bool:
@@ -35,7 +34,7 @@ def title_field(source: Source, names: Collection[str], sample: list[Mapping[str
     choices = (
         [name for name in names if _TITLE_NAME.fullmatch(name)]
         or [name for name in names if _PRODUCT_NAME.fullmatch(name)]
-        or [name for name in texts if any(_CHINESE.search(str(row.get(name))) for row in sample)]
+        or [name for name in texts if any(CHINESE.search(str(row.get(name))) for row in sample)]
         or texts
         or [name for name in names if names_a_title(name)]
     )
@@ -52,7 +51,7 @@ def text_in(fields: Mapping[str, Any], title: str, place: str) -> str:
     text = "" if fields[title] is None else fields[title]
     if not isinstance(text, str):
         raise NersysError(f"{place}: {title!r} must be text, found {str(text)[:40]}.")
-    if _SURROGATE.search(check_title(text, place)):
+    if SURROGATE.search(check_title(text, place)):
         raise NersysError(f"{place}: the title holds half of a UTF-16 pair, as when an emoji is cut in two.")
     return text
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nersys.data.documents import is_nil
+from nersys.data.tokenizer import SURROGATE
 from nersys.errors import NersysError
 from nersys.formats.delimited import table_records
 from nersys.formats.jsonl import json_records, looks_like_json
@@ -24,7 +25,6 @@ _FIELDS = {
     "description": ("description", "abstract", "描述"),
 }
 _SEPARATOR = re.compile("[|;；]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Entry(NamedTuple):
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 def _text(value: Any) -> str:
     if isinstance(value, dict | list):
         raise NersysError(f"expected text, found {str(value)[:40]}")
-    return "" if value is None else _SURROGATE.sub("\ufffd", str(value)).strip()
+    return "" if value is None else SURROGATE.sub("\ufffd", str(value)).strip()
 
 
 def _names(value: Any) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ WRITERS: dict[str, Callable[[Iterable[Row], IO[bytes]], None]] = {
     "cluener": partial(jsonl.write_lines, shape=entities.cluener),
     "label-studio": partial(jsonl.write_array, shape=entities.label_studio),
 }
+WITH_COLUMNS = ("jsonl", "csv", "tsv", "parquet")  # which write a row's "entities" and other columns as they are
 _SUFFIXES = {"txt": "bio", "conll": "bio"}
 
 

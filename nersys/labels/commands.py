@@ -14,11 +14,11 @@ from nersys.formats import entities, jsonl
 from nersys.formats.reading import read_rows
 from nersys.formats.source import PARTIAL, Row
 from nersys.formats.wordlists import read_words
-from nersys.formats.writing import format_for, open_output, write_rows
+from nersys.formats.writing import WITH_COLUMNS, format_for, open_output, write_rows
 from nersys.labels.choosing import choose
 from nersys.labels.doubts import Doubt, rank_doubts
 from nersys.labels.matching import Matcher
-from nersys.runs import MANIFEST, OUT_OF_FOLD, run_at, task_of, titles_of
+from nersys.runs import MANIFEST, OUT_OF_FOLD, dev_was_held_out, run_at, task_of, titles_of
 from nersys.storage import Folder
 
 TOOLS = ("doccano", "label-studio")
@@ -46,7 +46,7 @@ def label(
 ) -> dict[str, Any]:
     """Gives the matches of each type, and how many words are listed under several types."""
     format = to or format_for(out)
-    if format not in ("jsonl", "csv", "tsv", "parquet", *TOOLS):
+    if format not in (*WITH_COLUMNS, *TOOLS):
         raise NersysError(f"The {format} format cannot say that labels are partial. Write a .jsonl file.")
     if not lists and not patterns:
         raise NersysError("Give a word list with --dict TYPE=FILE, or a pattern with --pattern TYPE=REGEX.")
@@ -83,9 +83,8 @@ def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mappin
         notes[doubt.row].append(doubt.describe(train[doubt.row].text))
     rows = [Row(*train[i], {"doubts": "; ".join(found)}) for i, found in notes.items()][:top]
     if top is None:  # with all the rest, the file can take the place of the one that the run was given
-        held_out = any("held out as dev" in note for note in run.read_json(f"data/{MANIFEST}")["result"]["notes"])
         rest = [record for i, record in enumerate(train) if i not in notes]
-        rest += titles_of(run, "dev") if held_out else []
+        rest += titles_of(run, "dev") if dev_was_held_out(run) else []
         rows += [Row(*record, {"doubts": ""}) for record in rest if not isinstance(record, Partial)]
     write_rows(rows, out, to)
     return [{**doubt._asdict(), "text": train[doubt.row].text} for doubt in doubts]

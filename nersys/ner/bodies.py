@@ -8,17 +8,20 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
-from nersys.config.schema import Body, CompactBody, EncoderBody, FlatBody, LatticeBody, LstmBody
+from nersys.config.schema import Body, CompactBody, EncoderBody, FlatBody, LatticeBody, LstmBody, NgramBody
 from nersys.data.corpus import Corpus
 from nersys.data.tokenizer import Tokenizer
 from nersys.nn.compact import CompactNetwork
 from nersys.nn.encoder import EncoderNetwork
 from nersys.nn.lexicon import FlatNetwork, LatticeNetwork
+from nersys.nn.ngrams import NgramNetwork
 from nersys.nn.pretrained import Pretrained
 from nersys.nn.recurrent import RecurrentNetwork
 from nersys.pretrain.elmo import WEIGHTS
-from nersys.pretrain.vectors import Vectors, without_latin
+from nersys.pretrain.ngrams import ENCODED, PAIRS, WORDS
+from nersys.pretrain.vectors import Vectors, principal_components, without_latin
 from nersys.storage import Folder
 
 WordLists = Sequence[Sequence[str]]
@@ -40,6 +43,8 @@ def build_body(config: Body, tokenizer: Tokenizer, transformer: Any, words: Word
             return EncoderNetwork(config, transformer)
         case CompactBody():
             return CompactNetwork(config, tokenizer.size)
+        case NgramBody():
+            return NgramNetwork(config, tokenizer, *words)
         case LstmBody():
             return RecurrentNetwork(config, tokenizer, words[0] if words else ())
         case FlatBody():
@@ -49,15 +54,30 @@ def build_body(config: Body, tokenizer: Tokenizer, transformer: Any, words: Word
 
 
 @torch.no_grad()
-def _inherit_characters(body: CompactNetwork, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
+def _inherit_characters(table: Tensor, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
     """Start each character that the encoder knows from the principal components of its embedding there."""
     ours, theirs = tokenizer.vocabulary, pretrained.tokenizer().vocabulary
     shared = [char for char in ours if char in theirs]
     if len(shared) > 1:
         vectors = pretrained.masked_lm(layers=1).get_input_embeddings().weight[[theirs[char] for char in shared]]
-        left, singular, _ = torch.linalg.svd(vectors - vectors.mean(dim=0), full_matrices=False)
-        components, table = (left * singular)[:, : body.width], body.characters.weight
+        components = torch.from_numpy(principal_components(vectors.numpy(), min(*vectors.shape, table.shape[1])))
         table[[ours[char] for char in shared], : components.shape[1]] = components * table.std() / components.std()
+
+
+def _start_ngrams(
+    config: NgramBody, pretrained: Pretrained, texts: Sequence[str], folder: Folder
+) -> tuple[NgramNetwork, Tokenizer, WordLists]:
+    pairs, words, encoded = (Vectors.load(folder / kind) for kind in (PAIRS, WORDS, ENCODED))
+    tokenizer = Tokenizer.from_texts([*texts, *2 * pairs.tokens, *2 * words.tokens])
+    body = NgramNetwork(config, tokenizer, pairs.tokens, words.tokens)
+    _inherit_characters(body.characters.weight, tokenizer, pretrained)
+    of_pairs, *of_words = (
+        torch.from_numpy(principal_components(vectors.values, config.vector_size))
+        for vectors in (pairs, words, encoded)
+    )
+    body.pairs.fill(of_pairs)
+    body.words.fill(torch.cat(of_words, dim=1))
+    return body, tokenizer, [pairs.tokens, words.tokens]
 
 
 def start_body(
@@ -69,8 +89,10 @@ def start_body(
         return build_body(config, tokenizer, transformer, ()), tokenizer, ()
     if isinstance(config, CompactBody):
         body = build_body(config, tokenizer := Tokenizer.from_texts(texts), None, ())
-        _inherit_characters(body, tokenizer, pretrained)
+        _inherit_characters(body.characters.weight, tokenizer, pretrained)
         return body, tokenizer, ()
+    if isinstance(config, NgramBody):
+        return _start_ngrams(config, pretrained, texts, materials.vectors["ngrams"])
     kind = config.vectors if isinstance(config, LstmBody) else "dictionaries"
     if kind == "random":
         tokenizer = without_latin(Tokenizer.from_texts([*texts, "0a0a"]))

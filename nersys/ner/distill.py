@@ -73,6 +73,6 @@ def student_task(
 ) -> SpanTask:
     """The vocabulary comes from `real` titles, because recombined ones would leave no character rare."""
     texts = [record.text for record in train] + real.first(config.distill.titles).sample(_VOCABULARY_TITLES)
-    model = SpanModel.start(config.student, schema, pretrained, texts)
+    model = SpanModel.start(config.student, schema, pretrained, texts, materials)
     shards = student_shards(model, train, out_of_fold, soft, config.distill)
     return SpanTask(model, shards, dev, decoder, config.seed, materials)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nersys.config.schema import CompactBody
+from nersys.config.schema import CompactBody, NgramBody
 from nersys.nn.dropout import Dropout
 from nersys.nn.encoder import length_mask
 
@@ -33,15 +33,12 @@ class GatedBlock(nn.Module):
         return x + self.dropout.forward(gated)
 
 
-class CompactNetwork(nn.Module):
-    def __init__(self, config: CompactBody, vocabulary_size: int) -> None:
+class Convolutional(nn.Module):
+    """What follows the embeddings, in the bodies that are small enough for a CPU."""
+
+    def __init__(self, config: CompactBody | NgramBody) -> None:
         super().__init__()
         self.width = config.width
-        self.characters = nn.Embedding(vocabulary_size, config.width)
-        self.bigrams = nn.Embedding(config.bigram_buckets, config.bigram_size)
-        nn.init.normal_(self.characters.weight, std=0.1)
-        nn.init.normal_(self.bigrams.weight, std=0.01)
-        self.mix = nn.Linear(2 * config.bigram_size, config.width, bias=False)
         self.embedded = nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(GatedBlock(config.width, d, config.dropout) for d in config.dilations)
@@ -53,16 +50,29 @@ class CompactNetwork(nn.Module):
         """The module that gives the input embeddings, and how many positions come before the first character."""
         return self.embedded, 0
 
-    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        inside = length_mask(ids, lengths)
-        framed = F.pad((ids + 1) * inside, (1, 1))  # 0 stands for either end of the title
-        pairs = self.bigrams((framed[:, :-1] * _BIGRAM_MULTIPLIER + framed[:, 1:]) % self.bigrams.num_embeddings)
-        x = self.mix(torch.cat([pairs[:, :-1], pairs[:, 1:]], dim=-1))
-        x = self.dropout.forward(self.embedded(x + self.characters(ids).to(x.dtype)))
+    def convolve(self, x: Tensor, inside: Tensor, lengths: Tensor) -> Tensor:
         mask = inside[..., None].to(x.dtype)
         for i, block in enumerate(self.blocks):
             if i == len(self.blocks) // 2:  # what the whole title is about decides many types
                 mean = (x * mask).sum(dim=1, keepdim=True) / lengths[:, None, None].to(x.dtype)
                 x = x + self.topic(mean)
             x = block(x, mask)
-        return self.dropout.forward(self.norm(x))
+        return x
+
+
+class CompactNetwork(Convolutional):
+    def __init__(self, config: CompactBody, vocabulary_size: int) -> None:
+        super().__init__(config)
+        self.characters = nn.Embedding(vocabulary_size, config.width)
+        self.bigrams = nn.Embedding(config.bigram_buckets, config.bigram_size)
+        nn.init.normal_(self.characters.weight, std=0.1)
+        nn.init.normal_(self.bigrams.weight, std=0.01)
+        self.mix = nn.Linear(2 * config.bigram_size, config.width, bias=False)
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        inside = length_mask(ids, lengths)
+        framed = F.pad((ids + 1) * inside, (1, 1))  # 0 stands for either end of the title
+        pairs = self.bigrams((framed[:, :-1] * _BIGRAM_MULTIPLIER + framed[:, 1:]) % self.bigrams.num_embeddings)
+        x = self.mix(torch.cat([pairs[:, :-1], pairs[:, 1:]], dim=-1))
+        x = self.dropout.forward(self.embedded(x + self.characters(ids).to(x.dtype)))
+        return self.dropout.forward(self.norm(self.convolve(x, inside, lengths)))

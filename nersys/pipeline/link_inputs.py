@@ -78,7 +78,8 @@ def load_link_inputs(config: LinkConfig, scratch: Folder) -> LinkInputs:
     data = config.data
     if not config.kb.files:
         raise NersysError("There is nothing to link to. Give a knowledge base with --kb.")
-    kb, notes = open_kb(config.kb.files, config.kb.synonyms, config.kb.hypernyms, data.encoding)
+    notes: list[str] = []
+    kb = open_kb(config.kb.files, notes.append, config.kb.synonyms, config.kb.hypernyms, data.encoding)
     train, dev, test = (
         _labelled(name, location, data.encoding, kb, notes) if (location := getattr(data, name)) else []
         for name in ("train", "dev", "test")

@@ -11,7 +11,7 @@ from typing import Any
 
 from nersys.config.linking import LinkConfig
 from nersys.config.loading import flatten, override, parse_yaml, preset_config, read_yaml
-from nersys.config.schema import CompactBody, Config, EncoderBody, Recipe, ResourceConfig, RunConfig
+from nersys.config.schema import CompactBody, Config, EncoderBody, NgramBody, Recipe, ResourceConfig, RunConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
 from nersys.pipeline.previous import inherit
@@ -55,10 +55,11 @@ def _absolute(config: RunConfig) -> RunConfig:
 
 def _check_recipes(config: Config, teachers: Sequence[Any]) -> None:
     student: Recipe = config.student
-    if not isinstance(student.body, EncoderBody | CompactBody) or student.head.type == "crf" or student.pseudo.titles:
+    exports = isinstance(student.body, EncoderBody | CompactBody | NgramBody)
+    if not exports or student.head.type == "crf" or student.pseudo.titles:
         raise NersysError(
-            "The student learns from soft labels and is exported, so it needs the encoder or compact body, a head "
-            "other than crf, and no pseudo-labels. Set these under `train`, for the teachers."
+            "The student learns from soft labels and is exported, so it needs the encoder, compact or ngram body, "
+            "a head other than crf, and no pseudo-labels. Set these under `train`, for the teachers."
         )
     for recipe in teachers:
         if "dictionaries" in recipe.needs() and not config.data.dictionaries:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -12,8 +12,8 @@ import numpy as np
 from nersys.cluster.corpus import build_corpus
 from nersys.cluster.finetuning import DEV, HELD_OUT, FoldJob, Setup
 from nersys.cluster.launch import run_jobs
-from nersys.cluster.pretraining import ElmoJob, PretrainJob
-from nersys.config.schema import Config, Recipe
+from nersys.cluster.pretraining import ElmoJob, NgramJob, PretrainJob
+from nersys.config.schema import Config, EncoderBody, Recipe
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.recombination import recombine
 from nersys.data.scoring import score, title_counts
@@ -33,6 +33,7 @@ from nersys.pipeline.inputs import Inputs, RawTitles, load_inputs
 from nersys.pipeline.previous import compare
 from nersys.pipeline.stages import Stage, digest
 from nersys.pipeline.steps import Steps, corpus_of, encoder_of
+from nersys.pretrain.ngrams import PAIRS, WORDS
 from nersys.pretrain.vectors import Vectors
 from nersys.report.pages import run_page
 from nersys.runs import OUT_OF_FOLD
@@ -40,6 +41,7 @@ from nersys.storage import Folder
 
 _EXPORT_TITLES = 2000
 _RECOMBINATIONS_A_TITLE = 8
+_SMALL_NETWORK = 5_000_000  # trained weights, at most
 
 
 class SpanSteps(Steps[Config]):
@@ -111,24 +113,47 @@ class SpanSteps(Steps[Config]):
             stage = self._phase("tapt", stage, self._shards("train", inputs.train_texts))
         return stage
 
-    def _vectors(self, kind: str) -> Stage:
+    def _vector_stage(self, kind: str, own: list[Any], build: Callable[[list[str], Folder], dict[str, Any]]) -> Stage:
         config, inputs, source = self.config, self.inputs, self._unlabeled
-        words = self._vectors("words") if kind == "elmo" else None
 
-        def build(out: Folder) -> dict[str, Any]:
-            texts = [record.text for record in inputs.train] + corpus_of(source).sample(config.vectors.titles)
-            if words is None:
-                (vectors := Vectors.learn(texts, kind, config.vectors.epochs, config.seed)).save(out)
-                return {"tokens": len(vectors.tokens)}
-            job = ElmoJob(config, words.folder, texts, inputs.held_out, out, self.reporter)
+        def from_titles(out: Folder) -> dict[str, Any]:
+            return build(
+                [record.text for record in inputs.train] + corpus_of(source).sample(config.vectors.titles), out
+            )
+
+        depends = [source.key, inputs.train_texts.checksum, config.seed, own]
+        return self.run.stage(f"pretrain/vectors-{kind}", depends, from_titles)
+
+    def _vectors(self, kind: str) -> Stage:
+        config, reporter = self.config, self.reporter
+        settings = [config.vectors.titles, config.vectors.epochs]
+
+        def word2vec(texts: list[str], out: Folder) -> dict[str, Any]:
+            (vectors := Vectors.learn(texts, kind, config.vectors.epochs, config.seed)).save(out)
+            return {"tokens": len(vectors.tokens)}
+
+        def elmo(words: Folder, texts: list[str], out: Folder) -> dict[str, Any]:
             with self._progress(out):
+                job = ElmoJob(config, words, texts, self.inputs.held_out, out, reporter)
                 result: dict[str, Any] = run_jobs([job], self._slot(1), out)[0]
             return result
 
-        own = [words.key, config.vectors.elmo] if words else [config.vectors.titles, config.vectors.epochs]
-        return self.run.stage(
-            f"pretrain/vectors-{kind}", [source.key, inputs.train_texts.checksum, config.seed, own], build
-        )
+        def ngrams(encoder: Stage, texts: list[str], out: Folder) -> dict[str, Any]:
+            jobs = [NgramJob(unit, config, encoder_of(encoder), texts, out, reporter) for unit in (WORDS, PAIRS)]
+            with self._progress(out, len(jobs)):
+                return dict(zip((WORDS, PAIRS), run_jobs(jobs, self._slot(len(jobs)), out), strict=True))
+
+        if kind == "elmo":
+            words = self._vectors("words")
+            return self._vector_stage(kind, [words.key, config.vectors.elmo], partial(elmo, words.folder))
+        if kind == "ngrams":
+            return self._vector_stage(kind, [*settings, self.pretrain.key], partial(ngrams, self.pretrain))
+        return self._vector_stage(kind, settings, word2vec)
+
+    def _weights(self) -> int:
+        """Other bodies only borrow the encoder's vectors."""
+        bodies = [recipe.body for recipe in (*self._teacher_recipes, self.config.student)]
+        return super()._weights() if any(isinstance(body, EncoderBody) for body in bodies) else _SMALL_NETWORK
 
     @cached_property
     def _teacher_recipes(self) -> list[Recipe]:

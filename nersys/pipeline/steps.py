@@ -85,8 +85,13 @@ class Steps(ABC, Generic[C]):
         with tracking(self.run.display, name, jobs, curves) as handle, listening(self.reporter, handle):
             yield
 
+    def _weights(self) -> int:
+        """How many a job trains, which decides how many jobs fit in memory."""
+        count: int = self.base.result["parameters"]
+        return count
+
     def _slot(self, jobs: int, workers: int = 1) -> Slot:
-        return self.resources.share(jobs, self.base.result["parameters"], workers)
+        return self.resources.share(jobs, self._weights(), workers)
 
     def _encoder(
         self, name: str, encoder: EncoderConfig, window: int, check: Callable[[Pretrained], object] = bool

@@ -1,4 +1,4 @@
-"""word2vec vectors of characters or words, learned from the titles."""
+"""word2vec vectors of characters, their pairs or words, learned from the titles."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _STANDS_FOR = {**dict.fromkeys(string.digits, "0"), **dict.fromkeys(string.ascii
 _UNITS: dict[str, Callable[[str], list[str]]] = {
     "folded": lambda text: [_STANDS_FOR.get(char, char) for char in text],
     "characters": list,
+    "pairs": lambda text: [text[i : i + 2] for i in range(len(text) - 1)],
     "words": segment,
 }
 _SYNONYMS, _WORDS_WITH_SYNONYMS, _LEAST_SIMILARITY = 3, 10_000, 0.5
@@ -32,6 +33,16 @@ def without_latin(tokenizer: Tokenizer) -> Tokenizer:
     known = tokenizer.vocabulary
     latin = {char: known.get(first, tokenizer.unknown) for char, first in _STANDS_FOR.items()}
     return Tokenizer(known | latin, tokenizer.unknown)
+
+
+def principal_components(values: Floats, size: int, power: float = 1) -> Floats:
+    """The rows in `size` dimensions, at the scale of all vectors. A `power` below 1 evens the dimensions out."""
+    components = np.zeros((len(values), size), np.float32)
+    if len(values) > 1:
+        left, singular, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+        components[:, : len(singular)] = (left * singular**power)[:, :size]
+        components *= VECTOR_SCALE / max(components.std(), 1e-12)
+    return components
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,14 @@ class Vectors:
         return cls(model.wv.index_to_key, values * VECTOR_SCALE / values.std())
 
     def save(self, folder: Folder) -> None:
-        folder.write_table(_FILE, pa.table({"token": self.tokens, "vector": list(self.values)}))
+        vectors = pa.FixedSizeListArray.from_arrays(self.values.astype(np.float32).ravel(), VECTOR_SIZE)
+        folder.write_table(_FILE, pa.table({"token": pa.array(self.tokens, pa.string()), "vector": vectors}))
 
     @classmethod
     def load(cls, folder: Folder) -> Vectors:
         table = folder.read_table(_FILE)
-        return cls(table["token"].to_pylist(), np.stack(table["vector"].to_numpy()))
+        values = table["vector"].combine_chunks().flatten().to_numpy().reshape(-1, VECTOR_SIZE)
+        return cls(table["token"].to_pylist(), values)
 
     def synonyms(self) -> dict[str, list[str]]:
         """The nearest few of each common word, among those with a letter or a character."""

@@ -171,6 +171,8 @@ def test_the_kb_can_be_extended_without_training(linker_dir, cli, tmp_path):
         tmp_path / "more.json", [{"id": "new", "name": "海尔", "type": "Wear", "description": "海尔卫衣正品"}]
     )
     assert cli("link", "kb", linker_dir, more, "--out", tmp_path / "all.kb")[1].startswith("13 entities")
+    assert nersys.build_kb([linker_dir, more], tmp_path / "same.kb") == 13
+    assert (tmp_path / "same.kb").read_bytes() == (tmp_path / "all.kb").read_bytes()
     linker = nersys.load(linker_dir, kb=tmp_path / "all.kb")
     assert answers(linker, "新款海尔卫衣", 2) + answers(linker, "新款华为卫衣", 2) == ["new", "0Wear"]
 

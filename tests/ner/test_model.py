@@ -12,10 +12,12 @@ from nersys.data.spans import SpanTable
 from nersys.data.tables import from_table, to_table
 from nersys.deploy.export import export
 from nersys.deploy.predictor import Predictor
+from nersys.ner.bodies import Materials
 from nersys.ner.distill import soft_labels, student_shards
 from nersys.ner.model import SpanModel
+from nersys.pretrain.ngrams import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.storage import Folder
-from tests.helpers import COMPACT, ENCODER, LABELS, PLAIN, TITLES, recipe, span_task
+from tests.helpers import COMPACT, ENCODER, LABELS, NGRAM, PLAIN, TITLES, recipe, span_task
 
 TEXTS = [record.text for record in TITLES[:24]]
 
@@ -24,11 +26,19 @@ def same_spans(a, b):
     return list(a.entries()) == list(b.entries()) and np.allclose(a.prob, b.prob, atol=1e-4)
 
 
+@pytest.fixture(scope="module")
+def materials(pretrained, tmp_path_factory):
+    folder = Folder.at(tmp_path_factory.mktemp("ngrams"))
+    _, words = (learn_ngrams([record.text for record in TITLES], unit, 3, 0, folder) for unit in (PAIRS, WORDS))
+    encode_words(words, pretrained, torch.device("cpu"), torch.float32).save(folder / ENCODED)
+    return Materials({"ngrams": folder})
+
+
 @pytest.mark.parametrize("head", ["global_pointer", "two_step"])
-@pytest.mark.parametrize("network", [COMPACT, ENCODER], ids=["compact", "encoder"])
-def test_each_network_overfits_reloads_and_exports(pretrained, tmp_path, network, head):
+@pytest.mark.parametrize("network", [COMPACT, NGRAM, ENCODER], ids=["compact", "ngram", "encoder"])
+def test_each_network_overfits_reloads_and_exports(pretrained, materials, tmp_path, network, head):
     fast = {"head.type": head, "epochs": 70, "batch_size": 8, "lr": 1e-2, "encoder_lr": 3e-3, "evaluations": 2}
-    task = span_task(pretrained, recipe(PLAIN, network, fast), TITLES[:16], TITLES[:16])
+    task = span_task(pretrained, recipe(PLAIN, network, fast), TITLES[:16], TITLES[:16], materials)
     assert list(task.trainer(torch.float32).run())[-1]["f1"] > 0.95
     task.model.eval().save(Folder.at(tmp_path / "network"))
     model = SpanModel.load(Folder.at(tmp_path / "network"))

@@ -14,7 +14,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
 from nersys.pipeline.explain import explain
-from tests.helpers import TITLES, flags
+from tests.helpers import NGRAM, TITLES, flags
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -48,6 +48,23 @@ def test_every_stage_learns_something(run, files, cli):
     assert (
         json.loads(cli("evaluate", files["test"], "--model", out / "model", "--json")[1])["f1"] == results["test"]["f1"]
     )
+
+
+def test_one_part_is_tagged_as_predict_would(run, files, tmp_path):
+    texts = files["unlabeled"].read_text("utf-8").splitlines()
+    assert nersys.tag(run[0] / "model", files["unlabeled"], tmp_path) == len(texts)
+    assert pq.read_table(tmp_path)["entities"].to_pylist() == nersys.load(run[0] / "model").predict(texts)
+
+
+def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder, tmp_path):
+    small = {**NGRAM, "epochs": 5, "min_steps": 0, "lr": 1e-2, "batch_size": 16, "evaluations": 2}
+    changes = {"encoder.name": tiny_encoder, "train": small, "student": small, "tune.trials": 0, "folds": 2}
+    given = {name: files[name] for name in ("train", "test", "unlabeled")}
+    assert nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)["test"]["f1"] > 0.8
+    assert explain(str(tmp_path), "新款华为手机", ["华为"])[0].answer == "brand"
+    before = finished(tmp_path)
+    nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")
+    assert rerun(before, tmp_path) == {"student"}
 
 
 def test_an_entity_rests_on_its_own_characters(run):

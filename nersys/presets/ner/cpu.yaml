@@ -1,33 +1,34 @@
 # Two hours on two cores at most, for 8,000 labelled and 40,000 unlabelled titles.
+# The encoder is not trained: it gives the characters and words their first vectors.
 encoder:
-  layers: 5
-# An epoch of DAPT costs about as much as all five teachers, so the time goes on their depth instead.
+  layers: 8
 pretrain:
   dapt: {epochs: 0, batch_size: 64, encoder_lr: 2e-4, evaluations: 4}
   tapt: {epochs: 0, batch_size: 64, encoder_lr: 1e-4, evaluations: 2}
 train:
-  body: {lstm_layers: 1, lstm_size: 128, dropout: 0.1}
+  body: {type: ngram}
   head: {type: two_step}
-  epochs: 3
-  min_steps: 300
-  encoder_lr: 1.5e-4
-  lr: 2e-3
-  evaluations: 3
+  epochs: 7
+  min_steps: 600
+  lr: 3e-3
+  weight_decay: 0.05
+  evaluations: 4
   poly: []
   rdrop: {weight: 0}
-  attack: {type: none}
+  attack: {type: fgm, epsilon: 3.0}
   awp: {gate: never}
 tune:
   trials: 4
-  space: rates
-  titles: 800
+  space: ngram
+  titles: 1000
+threshold: 0.45
 distill:
-  teachers_per_title: 1
+  teachers_per_title: 2
 student:
-  body: {type: compact}
-  epochs: 8
+  body: {type: ngram, dilations: [1, 2, 4, 1], lstm: false, vector_size: 64, dropout: 0.1}
+  epochs: 5
   min_steps: 1000
   batch_size: 32
-  lr: 4e-3
+  lr: 3e-3
   weight_decay: 0.05
-  evaluations: 16
+  evaluations: 10
