@@ -118,6 +118,9 @@ class Steps(ABC, Generic[C]):
         config, space, setup = self.config, self.space, self._setup
         if space is None:
             return config.train
+        if len(setup.dev) < config.tune.fewest_dev:
+            self.say(f"tune: skipped, since {len(setup.dev)} dev texts are too few to choose by (tune.fewest_dev)")
+            return config.train
 
         def build(out: Folder) -> dict[str, Any]:
             chosen = shuffled_ranks(setup.train, config.seed) < (config.tune.titles or len(setup.train))
@@ -129,7 +132,7 @@ class Steps(ABC, Generic[C]):
                 search(study, subset, self._slot(config.tune.trials))
             return study.verdict()
 
-        settings = config.tune.model_dump(exclude={"space"})
+        settings = config.tune.model_dump(exclude={"space", "fewest_dev"})
         result = self.run.stage("tune", [*self._foundation, config.train, settings, space.dimensions], build).result
         self.say(f"tune: {search_line(result)}")
         return override(config, result["params"]).train

@@ -58,9 +58,11 @@ def test_one_part_is_tagged_as_predict_would(run, files, tmp_path):
 
 def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder, tmp_path):
     small = {**NGRAM, "epochs": 5, "min_steps": 0, "lr": 1e-2, "batch_size": 16, "evaluations": 2}
-    changes = {"encoder.name": tiny_encoder, "train": small, "student": small, "tune.trials": 0, "folds": 2}
+    changes = {"encoder.name": tiny_encoder, "train": small, "student": small, "folds": 2}
     given = {name: files[name] for name in ("train", "test", "unlabeled")}
-    assert nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)["test"]["f1"] > 0.8
+    results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)
+    assert results["test"]["f1"] > 0.8
+    assert "tune" not in results  # dev is too small for it
     assert explain(str(tmp_path), "新款华为手机", ["华为"])[0].answer == "brand"
     before = finished(tmp_path)
     nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")

@@ -9,7 +9,7 @@ train:
   body: {type: ngram}
   head: {type: two_step}
   epochs: 7
-  min_steps: 600
+  min_steps: 250
   lr: 3e-3
   weight_decay: 0.05
   evaluations: 4
@@ -21,13 +21,14 @@ tune:
   trials: 4
   space: ngram
   titles: 1000
+  fewest_dev: 100
 threshold: 0.45
 distill:
   teachers_per_title: 2
 student:
   body: {type: ngram, dilations: [1, 2, 4, 1], lstm: false, vector_size: 64, dropout: 0.1}
   epochs: 5
-  min_steps: 1000
+  min_steps: 300
   batch_size: 32
   lr: 3e-3
   weight_decay: 0.05
