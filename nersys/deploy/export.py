@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 import nersys
 from nersys.data.decoding import Decoder
-from nersys.data.scoring import micro_f1
-from nersys.data.spans import Record, SpanTable
+from nersys.data.scoring import bootstrap, micro_f1, title_counts
+from nersys.data.spans import Ints, Record, SpanTable
 from nersys.deploy import bundle
 from nersys.deploy.graphs import Feed, fp16_graph, int8_graph, trace
 from nersys.deploy.ladder import choose_graphs
@@ -21,6 +21,7 @@ from nersys.storage import Folder
 from nersys.training.device import inference
 
 _SMALL_DEV = 2000  # titles; unlabelled ones fill the sample up to this
+_TINY_DEV = 500  # on fewer titles, a few close calls that flip by chance would outweigh `max_loss`
 _CALIBRATION_TITLES = 256
 
 
@@ -54,15 +55,17 @@ class _Judge:
         with inference(model, torch.float32):
             self.beliefs = model.find(self.texts, floor=0.01)
         self.reference = decoder(self.beliefs)
-        self.f1 = self._dev_f1(self.reference)
+        self.counts = self._dev_counts(self.reference)
+        self.f1 = bootstrap(self.counts).value
 
-    def _dev_f1(self, entities: SpanTable) -> float:
-        return micro_f1(self.gold, entities.to_spans(len(self.texts), self.labels)[: len(self.gold)])
+    def _dev_counts(self, entities: SpanTable) -> Ints:
+        return title_counts(self.gold, entities.to_spans(len(self.texts), self.labels)[: len(self.gold)])
 
     def __call__(self, predictor: Predictor) -> dict[str, float]:
         entities = predictor.find(self.texts)
-        f1 = self._dev_f1(entities)
-        losses = [self.f1 - f1]
+        counts = self._dev_counts(entities)
+        f1, drop = bootstrap(counts).value, bootstrap(self.counts, counts)
+        losses = [drop.low if len(self.gold) < _TINY_DEV else drop.value]
         if len(self.gold) < _SMALL_DEV:
             losses.append(expected_f1(self.reference, self.beliefs) - expected_f1(entities, self.beliefs))
         agreement = micro_f1(*(table.to_spans(len(self.texts), self.labels) for table in (self.reference, entities)))
