@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from nersys.config.schema import PretrainConfig
 from nersys.data.batching import Batch, Examples, Shards, group_by_length
@@ -17,21 +18,32 @@ from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.masking import Masker
 from nersys.training.device import to_device
 
+_LIKE_BERT = ("bert", "nezha", "roberta", "ernie")  # in whose layers no position reads another after the attention
+
 
 class MaskedLm(nn.Module):
-    """A transformers masked LM whose head runs on the masked positions only."""
+    """A transformers masked LM whose head runs on the masked positions only, as does most of its last layer."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         use_cheap_dropout(network)
         self.network = network
 
-    def forward(self, ids: Tensor, lengths: Tensor, row: Tensor, column: Tensor, truth: Tensor) -> Tensor:
-        def keep_masked(module: nn.Module, inputs: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[row, column + 1][None]
+    def _keeping(self, row: Tensor, position: Tensor) -> RemovableHandle:
+        def after_attention(_: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(state[row, position][None] for state in states)
 
+        def before_head(_: nn.Module, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[row, position][None]
+
+        base = self.network.base_model
+        if base.config.model_type in _LIKE_BERT:
+            return base.encoder.layer[-1].attention.output.register_forward_pre_hook(after_attention)
         # Each architecture names its head differently, but all of them read the base model's output.
-        with self.network.base_model.register_forward_hook(keep_masked):
+        return base.register_forward_hook(before_head)
+
+    def forward(self, ids: Tensor, lengths: Tensor, row: Tensor, column: Tensor, truth: Tensor) -> Tensor:
+        with self._keeping(row, column + 1):
             logits = self.network(**transformer_inputs(self.network, ids, lengths)).logits[0]
         return F.cross_entropy(logits.float(), truth, reduction="sum")
 

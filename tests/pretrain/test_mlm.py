@@ -39,7 +39,9 @@ def test_runs_are_one_two_and_three_long_as_six_to_three_to_two():
     assert runs[1:4] / runs.sum() == pytest.approx([6 / 11, 3 / 11, 2 / 11], abs=0.03)
 
 
-def test_the_loss_on_masked_positions_equals_transformers(pretrained, tiny_encoder):
+@pytest.mark.parametrize("like_bert", [("bert",), ()], ids=["last layer", "head alone"])
+def test_the_loss_on_masked_positions_equals_transformers(pretrained, tiny_encoder, monkeypatch, like_bert):
+    monkeypatch.setattr("nersys.pretrain.task._LIKE_BERT", like_bert)
     texts = [record.text for record in TITLES[:16]]
     shards = Shards.of(Examples(pretrained.tokenizer().encode(texts)))
     task = MlmTask(pretrained, shards, texts, PretrainConfig(), batch_size=16, window=64, seed=0)
