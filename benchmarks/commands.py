@@ -10,7 +10,7 @@ from nersys.formats.reading import read_records
 from nersys.formats.source import Row
 from nersys.formats.writing import write_rows
 
-TINY, LARGE = 10, 100_000
+TINY, LARGE = 10, 50_000
 
 
 def write_inputs(data: Path, count: int, folder: Path) -> None:

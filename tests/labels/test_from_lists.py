@@ -47,7 +47,7 @@ def second(first, files, tmp_path_factory):
     gold, changes = write_jsonl(folder / "gold.jsonl", [SPOILT, *TITLES[1:340]]), {"train.pseudo.titles": 0}
     more = {
         "test": files["test"],
-        "overrides": {**changes, "train.body.vectors": "random", "distill.fill": 1000},
+        "overrides": {**changes, "train.body.vectors": "random", "distill.fill": 1000, "data.shard_titles": 1000},
         "quiet": True,
     }
     return folder / "run", nersys.fit(None, folder / "run", add=gold, previous=first[0], **more)

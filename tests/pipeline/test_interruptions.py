@@ -15,7 +15,7 @@ from tests.processes import NERSYS, family, running, started, wait_for
 def test_a_driver_killed_in_each_stage_finishes_repeats_nothing_and_leaves_nothing(files, tmp_path):
     out, log = tmp_path / "run", tmp_path / "log"
     settings = ["pretrain.dapt.epochs=0", "pretrain.tapt.epochs=0", "tune.trials=3", "train.epochs=3"]
-    settings += ["resources.parallel=1", "resources.checkpoint_minutes=0", "student.epochs=20"]
+    settings += ["resources.parallel=1", "resources.checkpoint_minutes=0", "student.epochs=20", "data.shard_titles=999"]
     command = [*NERSYS, "fit", *flags(files), "--out", out, *(f"--set={setting}" for setting in settings)]
     finished = {}
     for stage, done, how in [

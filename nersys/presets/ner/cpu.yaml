@@ -25,6 +25,7 @@ tune:
 threshold: 0.45
 distill:
   teachers_per_title: 2
+  fill: 30000
 student:
   body: {type: ngram, dilations: [1, 2, 4, 1], lstm: false, vector_size: 64, dropout: 0.1}
   epochs: 5
