@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,9 @@ from benchmarks.common import DEVICE, DTYPE, paired, parser, report
 from nersys.config.schema import Recipe
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
+from nersys.deploy.bundle import read_description
 from nersys.formats.reading import read_records
+from nersys.ner.bodies import Materials
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.pretrained import Pretrained
@@ -22,7 +25,7 @@ from nersys.training.device import keep_freed_memory
 GOLD_EPOCHS = 4  # on JD's dev titles it overfits from there on
 
 
-def gold_only(run: Path, out: Path) -> SpanModel:
+def gold_only(run: Path, decoder: Decoder, out: Path) -> SpanModel:
     """The run's student, trained again without its teachers."""
     if not (out / "network.json").exists():
         keep_freed_memory()
@@ -31,8 +34,9 @@ def gold_only(run: Path, out: Path) -> SpanModel:
         recipe = Recipe(**{**student.recipe.model_dump(), "epochs": GOLD_EPOCHS, "evaluations": GOLD_EPOCHS})
         train, dev = (read_records(str(run / f"data/{name}.jsonl")) for name in ("train", "dev"))
         base = Pretrained(Folder.at(run / "pretrain/base/encoder"))
-        model = SpanModel.start(recipe, student.schema, base, [record.text for record in train]).to(DEVICE)
-        list(SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0).trainer(DTYPE).run())
+        materials = Materials({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
+        model = SpanModel.start(recipe, student.schema, base, [record.text for record in train], materials).to(DEVICE)
+        list(SpanTask(model, gold_shards(model, train), dev, decoder, 0).trainer(DTYPE).run())
         model.save(Folder.at(out))
     return SpanModel.load(Folder.at(out))
 
@@ -42,27 +46,29 @@ def main() -> None:
     arguments.add_argument("--preset", default="cpu")
     arguments.add_argument("--suffix", default="", help="of the dev and test files, such as _unseen")
     arguments.add_argument("--final", action="store_true", help="score test as well as dev")
+    arguments.add_argument("--no-peer", action="store_true", help="leave out BERT-base, which takes hours on a CPU")
     args = arguments.parse_args()
     files = {split: args.data / f"{split}{args.suffix}.txt" for split in ("dev", "test")}
     unlabeled, run = args.data / "unlabeled.txt", args.work / args.preset
     if not (run / "summary.json").exists():
         unlabeled = unlabeled if unlabeled.exists() else None
         nersys.fit(args.data / "train.txt", run, dev=files["dev"], unlabeled=unlabeled, preset=args.preset)
-    peer = bert_peer.Peer(bert_peer.train(args.data, args.work))
-    plain = gold_only(run, args.work / f"{args.preset}-gold-only")
+    decoder = Decoder(read_description(Folder.at(run / "model"))["decoder"]["threshold"])
+    plain = gold_only(run, decoder, args.work / f"{args.preset}-gold-only")
+    peer = None if args.no_peer else bert_peer.Peer(bert_peer.train(args.data, args.work))
     systems = {
-        "BERT-base": lambda texts: peer.predict(texts, peer.in_torch),
-        "student, gold alone": lambda texts: Decoder(0.4)(plain.find(texts, 0.4)).to_spans(
+        **({"BERT-base": partial(peer.predict, run=peer.in_torch)} if peer else {}),
+        "student, gold alone": lambda texts: decoder(plain.find(texts, decoder.threshold)).to_spans(
             len(texts), plain.schema.labels
         ),
         f"nersys, {args.preset}": nersys.load(run / "model").spans,
     }
-    rows = [["System", "Split", "F1", "Against BERT-base", "Paired 95% interval"]]
+    rows, first = [["System", "Split", "F1", "Against the first", "Paired 95% interval"]], next(iter(systems))
     for split in ("dev", "test") if args.final else ("dev",):
         records = read_records(str(files[split]))
         gold, texts = [record.spans for record in records], [record.text for record in records]
         counts = {name: title_counts(gold, predict(texts)) for name, predict in systems.items()}
-        rows += [[name, split, *paired(ours, counts["BERT-base"])] for name, ours in counts.items()]
+        rows += [[name, split, *paired(ours, counts[first])] for name, ours in counts.items()]
     report(rows)
 
 

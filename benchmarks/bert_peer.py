@@ -35,8 +35,8 @@ def pad(rows: Sequence[list[int]], value: int) -> torch.Tensor:
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, value).to(DEVICE)
 
 
-def train(data: Path, work: Path) -> Path:
-    out = work / "peer"
+def train(data: Path, work: Path, epochs: int = EPOCHS) -> Path:
+    out = work / ("peer" if epochs else "untrained-peer")
     if (out / "model.safetensors").exists():
         return out
     keep_freed_memory()
@@ -49,7 +49,7 @@ def train(data: Path, work: Path) -> Path:
     ids = [character_ids(vocabulary, record.text) for record in records]
     labels = [[-100, *map(tags.index, spans_to_tags(len(r.text), r.spans, "bio")[:510]), -100] for r in records]
     rng, lengths = np.random.default_rng(0), np.array([len(row) for row in ids])
-    batches = [batch for _ in range(EPOCHS) for batch in group_by_length(lengths, BATCH, rng)]
+    batches = [batch for _ in range(epochs) for batch in group_by_length(lengths, BATCH, rng)]
     head = {"params": list(model.classifier.parameters()), "lr": 10 * LR}
     optimizer = torch.optim.AdamW([{"params": list(model.bert.parameters())}, head], LR, weight_decay=0.01, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))

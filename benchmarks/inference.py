@@ -40,13 +40,15 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--preset", default="cpu", help="of the run that benchmarks.accuracy left in WORK")
     arguments.add_argument("--pipeline-titles", type=int, default=300, help="its time for 10,000 is scaled from these")
+    arguments.add_argument("--peer-titles", type=int, default=1000, help="on which ONNX Runtime and p50 are timed")
     args = arguments.parse_args()
     model, texts = args.work / args.preset / "model", titles(args.data, PROCESS_TITLES)
-    peer = bert_peer.Peer(bert_peer.train(args.data, args.work))
+    trained = args.work / "peer"  # without it, untrained weights do the same arithmetic
+    peer = bert_peer.Peer(trained if trained.exists() else bert_peer.train(args.data, args.work, epochs=0))
     session = bert_peer.onnx_session(peer.model, peer.folder, ["input_ids"])
     theirs, ours = partial(peer.predict, run=lambda ids: session({"input_ids": ids})), nersys.load(model).predict
-    rates = rate(ours, texts), rate(theirs, texts[:1000])
-    medians = median_ms(ours, texts[:500]), median_ms(theirs, texts[:500])
+    rates = rate(ours, texts), rate(theirs, texts[: args.peer_titles])
+    medians = median_ms(ours, texts[: args.peer_titles]), median_ms(theirs, texts[: args.peer_titles])
 
     many, few = Path(args.work, "titles.txt"), Path(args.work, "few-titles.txt")
     many.write_text("\n".join(texts) + "\n", "utf-8")
