@@ -152,6 +152,8 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     unlabeled = RawTitles.write(texts, forbidden, scratch / "unlabeled")
     if data.unlabeled and not unlabeled.count:
         raise NersysError(f"{data.unlabeled} holds no titles other than held-out ones.")
+    if not data.unlabeled and train and "ngrams" in config.train.needs():
+        notes.append("no unlabelled titles: word vectors are learned from them, so give your catalogue as --unlabeled")
     if unlabeled.excluded:
         notes.append(f"{unlabeled.excluded:,} unlabelled titles are held out for dev or test, and were left out")
 

@@ -163,7 +163,7 @@ def test_each_job_script_takes_the_commands_arguments(files, tmp_path, stage):
 
 
 def test_the_readmes_commands_and_snippets_run(files, run, tmp_path, cli, monkeypatch):
-    """Its run folder starts as a finished one, and its `fit` gets the tiny encoder."""
+    """Its run folder starts as a finished one, and its `fit` gets that run's tiny settings."""
     readme = (JOBS.parent / "README.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(run[0], "runs/first")
@@ -174,7 +174,7 @@ def test_the_readmes_commands_and_snippets_run(files, run, tmp_path, cli, monkey
         Path(name).write_text(content, "utf-8")
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^nersys (\w+ \S*[-./].*)", readme, re.M)]
     for command in commands:
-        code, _, messages = cli(*command, *["--config", files["config"]] * (command[0] == "fit"))
+        code, _, messages = cli(*command, *["--preset", "quick", "--config", files["config"]] * (command[0] == "fit"))
         assert code == 0, messages
     assert all(Path(name).stat().st_size for name in ("tagged.jsonl", "labelled.jsonl", "review.jsonl", "next.jsonl"))
     for snippet in re.findall(r"```python\n(.*?)```", readme, re.S):
