@@ -12,7 +12,7 @@ _INFORMATION_WEIGHT = 0.1
 
 
 def tolerated_noise(
-    phi: Callable[[Tensor], Tensor], words: int, width: int, scale: float, steps: int = 60, draws: int = 16
+    phi: Callable[[Tensor], Tensor], words: int, width: int, scale: float, steps: int = 60, draws: int = 8
 ) -> Tensor:
     """For each word, the noise that leaves `phi` nearly as it is, as a share of `scale`. Important words take little.
 

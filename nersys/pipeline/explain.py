@@ -99,7 +99,7 @@ def _explain_link(model: LinkModel, verdict: Verdict) -> Explanation:
         return torch.stack(states)
 
     ids, table = [i for passage in passages for i in passage.ids], model.embedding.weight
-    shares = tolerated_noise(phi, len(ids), table.shape[1], _NOISE * table.std().item(), draws=8)
+    shares = tolerated_noise(phi, len(ids), table.shape[1], _NOISE * table.std().item())
     name = f" ({question.candidates[option - 1].entry.name})" if linked else ""
     words = list(zip(model.typesetter.words(ids), shares.tolist(), strict=True))
     return Explanation(question.mention, verdict.answer + name, words)
