@@ -10,16 +10,19 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nersys
-from nersys.config.schema import Config
+from nersys.config.schema import Config, NgramBody
 from nersys.data.spans import Record, Span
 from nersys.data.splits import key_hash
+from nersys.data.tokenizer import Tokenizer
 from nersys.errors import NersysError
 from nersys.formats.knowledge import Entry
 from nersys.linking.candidates import Candidate, Question
 from nersys.linking.kb import KnowledgeBase, Origin
 from nersys.linking.layout import Reading, Typesetter
 from nersys.ner.model import SpanModel
+from nersys.nn.ngrams import NgramNetwork
 from nersys.pipeline.stages import digest
+from nersys.pretrain.vectors import Vectors
 from nersys.runs import task_of
 from nersys.storage import Folder
 
@@ -119,3 +122,16 @@ def test_a_format_2_linker_is_fed_what_it_was_trained_on(tiny_encoder):
         feeds = [*(feed for _, feed in layout.texts.feeds(512)), layout.options]
         found += [layout.entities, *({name: array.tolist() for name, array in feed.items()} for feed in feeds)]
     assert digest(found) == "8d986c63881d68fe91acab5d"
+
+
+def test_a_stored_ngram_network_keeps_its_shapes():
+    body = NgramNetwork(NgramBody(), Tokenizer.from_texts(["华为手机"] * 2), ["华为", "为手"], ["手机", "华为手机"])
+    assert (
+        digest({name: list(tensor.shape) for name, tensor in body.state_dict().items()}) == "a5523423f0e3804580207c8b"
+    )
+
+
+def test_vectors_stored_as_lists_of_any_length_open(tmp_path):
+    values = np.arange(256, dtype=np.float32).reshape(2, 128)
+    Folder.at(tmp_path).write_table("vectors.parquet", pa.table({"token": ["华", "为"], "vector": list(values)}))
+    assert np.array_equal(Vectors.load(Folder.at(tmp_path)).values, values)

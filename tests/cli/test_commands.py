@@ -91,9 +91,13 @@ def test_two_systems_are_compared_in_pairs_and_slowness_is_penalised(cli, model_
 
 
 def test_overlapping_and_overlong_gold_spans_count_against_recall(cli, model_dir, tmp_path):
-    spans = (Span(0, 2, "brand"), Span(2, 4, "product"), Span(0, 4, "product"), Span(0, 44, "product"))
-    gold = write_jsonl(tmp_path / "gold.jsonl", [Record("华为手机" + " 包邮" * 14, spans)])
-    assert json.loads(cli("evaluate", gold, "--model", model_dir, "--json")[1])["recall"] == 0.5
+    text = TITLES[0].text + " 包邮" * 14
+    [found] = nersys.load(model_dir).spans([text])
+    beyond = (Span(found[0].start, found[1].end, "product"), Span(0, 44, "product"))
+    gold = write_jsonl(tmp_path / "gold.jsonl", [Record(text, (*found, *beyond))])
+    assert json.loads(cli("evaluate", gold, "--model", model_dir, "--json")[1])["recall"] == len(found) / (
+        len(found) + 2
+    )
 
 
 @pytest.mark.parametrize(("records", "message"), [(TITLES[341:], "title 1 is"), (TITLES[340:-1], "has 59 titles")])

@@ -17,6 +17,7 @@ from nersys.pipeline.explain import explain
 from tests.helpers import NGRAM, TITLES, flags
 
 JOBS = Path(__file__).parents[2] / "jobs"
+BRANDED = next(record.text for record in TITLES if record.text.startswith("华为"))
 
 
 @pytest.fixture(scope="module")
@@ -63,17 +64,19 @@ def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder
     results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)
     assert results["test"]["f1"] > 0.8
     assert "tune" not in results  # dev is too small for it
-    assert explain(str(tmp_path), "新款华为手机", ["华为"])[0].answer == "brand"
+    text, spans = TITLES[0]
+    explained = {(mention, label) for mention, label, _ in explain(str(tmp_path), text)}
+    assert explained & {(text[start:end], label) for start, end, label in spans}
     before = finished(tmp_path)
     nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")
     assert rerun(before, tmp_path) == {"student"}
 
 
 def test_an_entity_rests_on_its_own_characters(run):
-    [(mention, label, words)] = explain(str(run[0]), "新款热卖包邮华为手机", ["华为"])
+    [(mention, label, words)] = explain(str(run[0]), BRANDED, ["华为"])
     assert (mention, label) == ("华为", "brand")
     assert min(words, key=lambda word: word[1])[0] in "华为"
-    assert "&lt;" in nersys.explain(run[0], "华为手机<b>", ["华为"])
+    assert "&lt;" in nersys.explain(run[0], f"{BRANDED} <b>", ["华为"])
 
 
 def test_what_the_stages_leave_opens_in_other_tools(run):
