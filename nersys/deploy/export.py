@@ -13,7 +13,8 @@ from nersys.data.decoding import Decoder
 from nersys.data.scoring import bootstrap, micro_f1, title_counts
 from nersys.data.spans import Ints, Record, SpanTable
 from nersys.deploy import bundle
-from nersys.deploy.graphs import Feed, fp16_graph, int8_graph, trace
+from nersys.deploy.graphs import fp16_graph, trace
+from nersys.deploy.int8 import Feed, int8_graph
 from nersys.deploy.ladder import choose_graphs
 from nersys.deploy.predictor import Predictor
 from nersys.ner.model import SpanModel

@@ -15,7 +15,8 @@ import nersys
 from nersys.data.documents import Document
 from nersys.data.scoring import bootstrap
 from nersys.deploy import bundle
-from nersys.deploy.graphs import fp16_graph, row_int8_graph, trace
+from nersys.deploy.graphs import fp16_graph, trace
+from nersys.deploy.int8 import row_int8_graph
 from nersys.deploy.ladder import Graphs, choose_graphs
 from nersys.deploy.linker import Linker
 from nersys.formats.mentions import duel_record

@@ -7,7 +7,8 @@ from typing import Any
 
 from nersys.cluster.resources import Resources, check_storage
 from nersys.cluster.runtime import connect
-from nersys.config.loading import dump
+from nersys.config.loading import dump, override
+from nersys.config.schema import RunConfig
 from nersys.deploy.bundle import publish
 from nersys.pipeline.display import Display
 from nersys.pipeline.link_steps import LinkSteps
@@ -22,6 +23,16 @@ from nersys.storage import Folder
 _STEPS: dict[str, type[Steps[Any]]] = {"ner": SpanSteps, "link": LinkSteps}
 
 
+def _worth_searching(config: RunConfig, inputs: Any, display: Display) -> bool:
+    if "agreement" in inputs.facts:  # a search would reward learning lists by heart, and a note has said so
+        return False
+    if few := len(inputs.dev) < config.tune.fewest_dev:
+        display.say(
+            f"Note: {len(inputs.dev)} dev texts are too few to choose by (tune.fewest_dev), so there is no search"
+        )
+    return not few
+
+
 def execute(plan: Plan, display: Display) -> dict[str, Any]:
     """Run up to `plan.until`. Gives each stage's results by its name."""
     config, kind = plan.config, _STEPS[plan.config.task]
@@ -31,14 +42,16 @@ def execute(plan: Plan, display: Display) -> dict[str, Any]:
         display.say(f"Titles: {', '.join(counts)}")
         for note in inputs.facts["notes"]:
             display.say(f"Note: {note}")
-        cuts = "; ".join(cut for cut, applies in config.cuts().items() if applies)
+        space = plan.space if plan.space and _worth_searching(config, inputs, display) else None
+        carried_out = config if space else override(config, {"tune.trials": 0})
+        cuts = "; ".join(cut for cut, applies in carried_out.cuts().items() if applies)
         display.say(f"Settings: {plan.origin}. Cut from the full recipe: {cuts or 'nothing'}.")
         with exclusive(plan.out), connect():
             resources = Resources.of_cluster(config.resources)
             resources.check()
             run = RunFolder(plan.out, config.task, display)
             check_storage(plan.out)
-            steps = kind(config, inputs, plan.space, run, resources)
+            steps = kind(config, inputs, space, run, resources)
             _ = steps.base  # the last thing that a wrong setting can break, before the run's config is replaced
             plan.out.write(CONFIG, dump(config).encode())
             steps.store_data()

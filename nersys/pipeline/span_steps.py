@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -124,7 +124,12 @@ class SpanSteps(Steps[Config]):
         depends = [source.key, inputs.train_texts.checksum, config.seed, own]
         return self.run.stage(f"pretrain/vectors-{kind}", depends, from_titles)
 
-    def _vectors(self, kind: str) -> Stage:
+    @cached_property
+    def _vectors(self) -> Callable[[str], Stage]:
+        """By kind. Teachers and student may both ask for one."""
+        return cache(self._learn_vectors)
+
+    def _learn_vectors(self, kind: str) -> Stage:
         config, reporter = self.config, self.reporter
         settings = [config.vectors.titles, config.vectors.epochs]
 

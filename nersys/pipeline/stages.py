@@ -62,8 +62,7 @@ class RunFolder:
         """Run `build` unless the stage has finished with these inputs. It keeps the files of an interrupted attempt."""
         folder, key = self.folder / name, digest(inputs)
         if self.is_done(name, inputs):
-            if name not in self.results:
-                self.display.say(f"{name}: up to date")
+            self.display.say(f"{name}: up to date")
         else:
             if not folder.has(_STARTED) or folder.read_json(_STARTED) != key:
                 for stale in (f"{name}/{MANIFEST}", f"{name}/{_STARTED}", name, f"tensorboard/{name}"):

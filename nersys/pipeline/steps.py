@@ -44,8 +44,7 @@ def corpus_of(stage: Stage) -> Corpus:
 class Steps(ABC, Generic[C]):
     def __init__(self, config: C, inputs: Any, space: Space | None, run: RunFolder, resources: Resources) -> None:
         self.config, self.inputs, self.run, self.resources = config, inputs, run, resources
-        self.space = None if "agreement" in inputs.facts else space  # a search would reward learning lists by heart
-        self.say = run.display.say
+        self.space, self.say = space, run.display.say
         self.reporter = open_mailbox()
 
     @staticmethod
@@ -117,9 +116,6 @@ class Steps(ABC, Generic[C]):
         """The winning recipe."""
         config, space, setup = self.config, self.space, self._setup
         if space is None:
-            return config.train
-        if len(setup.dev) < config.tune.fewest_dev:
-            self.say(f"tune: skipped, since {len(setup.dev)} dev texts are too few to choose by (tune.fewest_dev)")
             return config.train
 
         def build(out: Folder) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def test_predicting_imports_nothing_heavy(model_dir):
 def test_the_folder_is_onnx_and_json_only(model_dir):
     graphs = read_description(Folder.at(model_dir))["graphs"]
     assert {path.name for path in Path(model_dir).iterdir()} == {"model.json", *graphs.values()}
-    for target, kind in (("cpu", onnx.TensorProto.INT8), ("cuda", onnx.TensorProto.FLOAT16)):
+    for target, kind in (("cpu", onnx.TensorProto.UINT8), ("cuda", onnx.TensorProto.FLOAT16)):
         tensors = onnx.load(Path(model_dir) / graphs[target]).graph.initializer
         assert max(tensors, key=lambda tensor: np.prod(tensor.dims)).data_type == kind
 
@@ -111,7 +111,7 @@ def test_a_graph_that_loses_f1_gives_way(student, tmp_path, monkeypatch):
     def badly_quantised(fp32, _):
         model = onnx.load_from_string(honest(fp32, iter([nothing])))
         for tensor in model.graph.initializer:
-            if tensor.name.endswith("_scale") and not tensor.dims:
+            if tensor.name.endswith(".step") and not tensor.dims:
                 tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(50), tensor.name))
         return model.SerializeToString()
 
