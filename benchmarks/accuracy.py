@@ -9,13 +9,12 @@ import torch
 
 import nersys
 from benchmarks import bert_peer
-from benchmarks.common import DEVICE, DTYPE, paired, parser, report
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, materials, paired, parser, report
 from nersys.config.schema import Recipe
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
 from nersys.deploy.bundle import read_description
 from nersys.formats.reading import read_records
-from nersys.ner.bodies import Materials
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.pretrained import Pretrained
@@ -34,8 +33,8 @@ def gold_only(run: Path, decoder: Decoder, out: Path) -> SpanModel:
         recipe = Recipe(**{**student.recipe.model_dump(), "epochs": GOLD_EPOCHS, "evaluations": GOLD_EPOCHS})
         train, dev = (read_records(str(run / f"data/{name}.jsonl")) for name in ("train", "dev"))
         base = Pretrained(Folder.at(run / "pretrain/base/encoder"))
-        materials = Materials({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
-        model = SpanModel.start(recipe, student.schema, base, [record.text for record in train], materials).to(DEVICE)
+        texts = [record.text for record in train]
+        model = SpanModel.start(recipe, student.schema, base, texts, materials(run, recipe)).to(DEVICE)
         list(SpanTask(model, gold_shards(model, train), dev, decoder, 0).trainer(DTYPE).run())
         model.save(Folder.at(out))
     return SpanModel.load(Folder.at(out))
@@ -51,8 +50,9 @@ def main() -> None:
     files = {split: args.data / f"{split}{args.suffix}.txt" for split in ("dev", "test")}
     unlabeled, run = args.data / "unlabeled.txt", args.work / args.preset
     if not (run / "summary.json").exists():
-        unlabeled = unlabeled if unlabeled.exists() else None
-        nersys.fit(args.data / "train.txt", run, dev=files["dev"], unlabeled=unlabeled, preset=args.preset)
+        given = {"dev": files["dev"], "unlabeled": unlabeled if unlabeled.exists() else None}
+        precision = {"resources.precision": RESOURCES.precision}
+        nersys.fit(args.data / "train.txt", run, preset=args.preset, overrides=precision, **given)
     decoder = Decoder(read_description(Folder.at(run / "model"))["decoder"]["threshold"])
     plain = gold_only(run, decoder, args.work / f"{args.preset}-gold-only")
     peer = None if args.no_peer else bert_peer.Peer(bert_peer.train(args.data, args.work))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -12,17 +13,21 @@ from pathlib import Path
 import torch
 
 from nersys.cli.terminal import show_table
+from nersys.config.schema import Recipe, ResourceConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import Ints
 from nersys.formats.reading import read_rows
+from nersys.ner.bodies import Materials
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype
 
 ENCODER = "google-bert/bert-base-chinese"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-DTYPE = pick_dtype("auto", DEVICE)
+# From the environment, so that the processes which a benchmark starts agree with it.
+RESOURCES = ResourceConfig.model_validate({"precision": os.environ.get("BENCHMARK_PRECISION", "auto")})
+DTYPE = pick_dtype(RESOURCES.precision, DEVICE)
 # Linux counts a child's peak memory from the fork on, so a small process has to do the forking.
 _MEASURED = """
 import resource, subprocess, sys
@@ -53,6 +58,11 @@ def encoder(work: Path, layers: int | None) -> Pretrained:
     if not folder.has("characters.json"):
         copy_checkpoint(ENCODER, layers, 128, folder)
     return Pretrained(folder)
+
+
+def materials(run: Path, recipe: Recipe) -> Materials:
+    """The vectors that `recipe` needs, from a finished run."""
+    return Materials({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
 
 
 def now() -> float:

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from transformers import AutoModel, get_cosine_schedule_with_warmup
 
 from benchmarks.bert_peer import pad
-from benchmarks.common import DEVICE, DTYPE, encoder, now, parser, report, utilisation
-from nersys.config.loading import override
+from benchmarks.common import DEVICE, DTYPE, encoder, now, paired, parser, report, utilisation
+from nersys.config.loading import override, parse_override
 from nersys.config.schema import Config, Recipe
 from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
-from nersys.data.scoring import micro_f1
-from nersys.data.spans import Record, SpanTable
+from nersys.data.scoring import title_counts
+from nersys.data.spans import Ints, Record, SpanTable
 from nersys.formats.reading import read_records
 from nersys.ner.model import Schema, SpanModel
 from nersys.ner.task import SpanTask, gold_shards
@@ -78,7 +78,8 @@ class Plain(nn.Module):
 
 def theirs(
     pretrained: Pretrained, schema: Schema, recipe: Recipe, train: list[Record], dev: list[Record]
-) -> tuple[float, float]:
+) -> tuple[float, Ints]:
+    torch.manual_seed(0)
     model = Plain(pretrained, schema.labels).to(DEVICE).train()
     rest = [p for name, p in model.named_parameters() if not name.startswith("bert.")]
     groups = [{"params": list(model.bert.parameters()), "lr": recipe.encoder_lr}, {"params": rest}]
@@ -99,20 +100,21 @@ def theirs(
             probs = log_probs[..., 1:].exp() * valid[..., None]
             found = [(0, i, j + 1, c, probs[0, i, j, c].item()) for _, i, j, c in (probs >= 0.4).nonzero().tolist()]
             predicted += Decoder(0.4)(SpanTable.of(found)).to_spans(1, schema.labels)
-    return took, micro_f1([record.spans for record in dev], predicted)
+    return took, title_counts([record.spans for record in dev], predicted)
 
 
 def ours(
     pretrained: Pretrained, schema: Schema, recipe: Recipe, train: list[Record], dev: list[Record]
-) -> tuple[float, float]:
+) -> tuple[float, Ints]:
     keep_freed_memory()
+    torch.manual_seed(0)
     model = SpanModel.start(recipe, schema, pretrained, []).to(DEVICE)
     task = SpanTask(model, gold_shards(model, train), dev[:1], Decoder(0.4), 0)
     started = now()
     list(task.trainer(DTYPE).run())
     took = now() - started
     with inference(model, DTYPE):
-        return took, SpanTask(model, task.shards, dev, task.decoder, 0).evaluate()["f1"]
+        return took, SpanTask(model, task.shards, dev, task.decoder, 0).dev_counts()
 
 
 def main() -> None:
@@ -120,29 +122,28 @@ def main() -> None:
     arguments.add_argument("--layers", type=int, help="cut the encoder")
     arguments.add_argument("--titles", type=int, default=96, help="one epoch over these; F1 needs a thousand or more")
     arguments.add_argument("--dev-titles", type=int, default=16)
-    arguments.add_argument("--encoder-lr", type=float, default=3e-5)
+    arguments.add_argument("--set", action="append", default=[], help="as for `nersys fit`, under train")
     args = arguments.parse_args()
     pretrained, everything = encoder(args.work, args.layers), read_records(str(args.data / "train.txt"))
     schema = Schema(sorted({span.label for record in everything for span in record.spans}), 128, 16)
     train, dev = everything[: args.titles], read_records(str(args.data / "dev.txt"))[: args.dev_titles]
-    active = {"epochs": 1, "evaluations": 1, "rdrop.start": 0, "awp.deadline": 0, "encoder_lr": args.encoder_lr}
-    recipe = override(Config(), {"train": active}).train
+    active = {"epochs": 1, "evaluations": 1, "rdrop.start": 0, "awp.deadline": 0}
+    recipe = override(Config(), {"train": active, **dict(map(parse_override, args.set))}).train
     results = {}
     for name, side in (("nersys", ours), ("Plain PyTorch", theirs)):  # a process each, so that neither warms the other
         with ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn"), torch.set_num_threads, (usable_cores(),)
         ) as pool:
             results[name] = pool.submit(side, pretrained, schema, recipe, train, dev).result()
+        print(f"{name}: {results[name][0]:.0f} s, dev F1 {paired(*2 * [results[name][1]])[0]}", flush=True)
     weights = sum(
         p.numel() for name, p in Plain(pretrained, schema.labels).named_parameters() if "embeddings" not in name
     )
     flops = 6 * weights * sum(len(record.text) + 2 for record in train)
-    rows = [["System", "Titles/s", "nersys is faster by", "Dev F1", "FLOPs utilisation"]]
-    for (name, (took, f1)), passes in zip(results.items(), (4, 6), strict=True):
-        ratio = took / results["nersys"][0]
-        rows.append(
-            [name, f"{len(train) / took:.2f}", f"{ratio:.2f}x", f"{100 * f1:.1f}", utilisation(passes * flops / took)]
-        )
+    rows = [["System", "Titles/s", "nersys is faster by", "FLOPs utilisation", "Dev F1", "Gain", "Paired 95% interval"]]
+    for (name, (took, counts)), passes in zip(results.items(), (4, 6), strict=True):
+        speed = [f"{len(train) / took:.2f}", f"{took / results['nersys'][0]:.2f}x", utilisation(passes * flops / took)]
+        rows.append([name, *speed, *paired(counts, results["Plain PyTorch"][1])])
     report(rows)
 
 

@@ -16,14 +16,14 @@ from transformers import (
 )
 from transformers import Trainer as HfTrainer
 
-from benchmarks.common import DEVICE, DTYPE, encoder, now, parser, report, titles, utilisation
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, encoder, now, parser, report, titles, utilisation
 from nersys.cluster.corpus import build_corpus
 from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
 from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
-from nersys.config.schema import PretrainConfig, PretrainPhase, ResourceConfig
+from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.corpus import Corpus
 from nersys.nn.pretrained import Pretrained
 from nersys.pipeline.inputs import RawTitles
@@ -52,7 +52,7 @@ def ours(pretrained: Pretrained, texts: list[str], batch_size: int) -> float:
         corpus = Corpus(
             folder / "out", build_corpus(raw.folder, raw.count, len(texts), pretrained.tokenizer(), folder / "out")
         )
-        slot = Resources.of_cluster(ResourceConfig(pretrain_workers=1)).pretraining()
+        slot = Resources.of_cluster(RESOURCES.model_copy(update={"pretrain_workers": 1})).pretraining()
         job = partial(timed_epoch, pretrained, corpus, phase)
         return sum(corpus.sizes.values()) / float(run_jobs([job], slot, folder, group=True)[0])
 

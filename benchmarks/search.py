@@ -11,7 +11,7 @@ from typing import Any
 
 import optuna
 
-from benchmarks.common import encoder, now, parser, report
+from benchmarks.common import RESOURCES, encoder, materials, now, parser, report
 from nersys.cluster.events import open_mailbox
 from nersys.cluster.finetuning import Setup
 from nersys.cluster.resources import Resources, Slot
@@ -24,7 +24,6 @@ from nersys.config.schema import Config
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder
 from nersys.formats.reading import read_records
-from nersys.ner.bodies import Materials
 from nersys.ner.model import Schema
 from nersys.ner.task import teacher_task
 from nersys.storage import Folder
@@ -38,28 +37,30 @@ def full_trial(setup: Setup, slot: Slot, params: dict[str, Any]) -> float:
 
 def main() -> None:
     arguments = parser(__doc__)
+    arguments.add_argument("--preset", default="cpu", help="its vectors come from benchmarks.accuracy's run")
     arguments.add_argument("--trials", type=int, default=12)
     arguments.add_argument("--titles", type=int, default=1000)
     args = arguments.parse_args()
     config = override(
-        preset_config("quick", Config()), {"tune.trials": args.trials, "train.evaluations": 8, "train.epochs": 2}
+        preset_config(args.preset, Config()), {"tune.trials": args.trials, "train.evaluations": 8, "train.epochs": 2}
     )
     train, dev = (
         read_records(str(args.data / "train.txt"))[: args.titles],
         read_records(str(args.data / "dev.txt"))[:250],
     )
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
+    vectors = materials(args.work / args.preset, config.train)
     pretrained, started = encoder(args.work, config.encoder.layers), now()
     with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
         setup = Setup(
             config,
-            partial(teacher_task, schema, Decoder(config.threshold), Materials()),
+            partial(teacher_task, schema, Decoder(config.threshold), vectors),
             [pretrained],
             train,
             dev,
             open_mailbox(),
         )
-        slot = Resources.of_cluster(config.resources).share(args.trials, 0)
+        slot = Resources.of_cluster(RESOURCES).share(args.trials, 0)
         study = Study(Space.load(config), Folder.at(scratch), config.seed)
         search(study, setup, slot)
         best = max(trial.f1 for trial in study.trials.values() if trial.state == "COMPLETE")

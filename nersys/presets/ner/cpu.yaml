@@ -27,8 +27,8 @@ distill:
   teachers_per_title: 2
   fill: 30000
 student:
-  body: {type: ngram, dilations: [1, 2, 4, 1], lstm: false, vector_size: 64, dropout: 0.1}
-  epochs: 5
+  body: {type: ngram, width: 144, dilations: [1, 2, 4, 1], lstm: false, vector_size: 64, dropout: 0.1}
+  epochs: 6
   min_steps: 300
   batch_size: 32
   lr: 3e-3
