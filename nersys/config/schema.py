@@ -258,8 +258,8 @@ class Finetuning(Optimization):
     awp: AwpConfig = AwpConfig()
 
     def settled_by(self) -> float:
-        """The share of the steps by which every setting is active."""
-        return max(self.warmup, 0 if self.awp.gate == "never" else self.awp.deadline)
+        """The share of the steps by which every method that starts late has started."""
+        return 0 if self.awp.gate == "never" else self.awp.deadline
 
 
 class Recipe(Finetuning):

@@ -74,9 +74,11 @@ class Space:
                 yield override(self.config, {**dimension.when, key: value}).train
 
     def first_rung(self) -> int:
-        """The first evaluation by which every trial has trained for a whole interval with all its settings active."""
-        settled = max(recipe.settled_by() for recipe in (self.config.train, *self.recipes()))
-        return math.ceil(round(settled * self.config.train.evaluations, 6)) + 1
+        """The first evaluation past every trial's warm-up, and a whole interval past its last method's start."""
+        recipes, count = (self.config.train, *self.recipes()), self.config.train.evaluations
+        warm = max(math.floor(round(recipe.warmup * count, 6)) for recipe in recipes)
+        settled = max(math.ceil(round(recipe.settled_by() * count, 6)) for recipe in recipes)
+        return max(warm, settled) + 1
 
 
 def _dimension(key: str, entry: Any) -> Dimension:

@@ -75,6 +75,12 @@ def test_the_first_rung_waits_for_every_searched_setting(tmp_path):
     assert space_of(tmp_path, "train.rdrop.start: {low: 0.0, high: 0.65}").first_rung() == 8
 
 
+@pytest.mark.parametrize(("warmup", "rung"), [(0.1, 1), (0.25, 2), (0.6, 3)])
+def test_without_late_methods_the_first_rung_follows_the_warm_up(warmup, rung):
+    config = override(preset_config("cpu", Config()), {"train.warmup": warmup, "train.evaluations": 4})
+    assert Space.load(config).first_rung() == rung
+
+
 def test_a_space_can_range_over_bodies_and_their_settings(tmp_path):
     bodies = "train.body.type: {choices: [encoder, lstm, flat]}\n"
     space = space_of(tmp_path, bodies + "train.body.vectors: {choices: [folded, elmo], when: {train.body.type: lstm}}")
