@@ -112,7 +112,7 @@ class _Bytes:
 
     def __init__(self, graph: _Rewrite, name: str, low: float, high: float) -> None:
         self.graph, self.name = graph, name
-        self._step = np.float32(max((high - low) / 255, _TINY))
+        self._step = np.float32(max((high - low) / 255, float(_TINY)))
         self._zero = np.uint8(round(-low / self._step))
         self.step, self.zero = graph.constant(f"{name}.step", self._step), graph.constant(f"{name}.zero", self._zero)
 
