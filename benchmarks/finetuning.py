@@ -120,7 +120,7 @@ def ours(
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--layers", type=int, help="cut the encoder")
-    arguments.add_argument("--titles", type=int, default=96, help="one epoch over these; F1 needs a thousand or more")
+    arguments.add_argument("--titles", type=int, default=96, help="one epoch over these; F1 needs several hundred")
     arguments.add_argument("--dev-titles", type=int, default=16)
     arguments.add_argument("--set", action="append", default=[], help="as for `nersys fit`, under train")
     args = arguments.parse_args()

@@ -23,6 +23,12 @@ _WEIGHT_LEVELS = 63  # 7-bit weights cannot overflow on CPUs without VNNI, so al
 _TINY = np.float32(1e-9)
 
 
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and those of the nodes in its branches."""
+    inner = (name for attribute in node.attribute for child in attribute.g.node for name in _reads(child))
+    return [*node.input, *inner]
+
+
 class _Rewrite:
     """A graph under change. A node that makes a name anew replaces the old one, and what is left unread is dropped."""
 
@@ -80,7 +86,7 @@ class _Rewrite:
         pending = [output.name for output in graph.output]
         while pending:
             if (name := pending.pop()) not in needs:
-                needs[name] = list(self.makers[name].input) if name in self.makers else []
+                needs[name] = _reads(self.makers[name]) if name in self.makers else []
                 pending += needs[name]
         names = list(TopologicalSorter(needs).static_order())
         nodes = {self.makers[name].output[0]: self.makers[name] for name in names if name in self.makers}

@@ -112,3 +112,15 @@ def test_a_static_graph_is_valid_and_keeps_no_float_matrix():
         onnx.TensorProto.INT8,
         onnx.TensorProto.UINT8,
     }
+
+
+def test_a_value_that_only_a_branch_reads_is_kept():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 20]>
+        branching (float[N] x, bool flag) => (float[N] y) {
+            doubled = Add(x, x)
+            y = If(flag) <then_branch = a () => (float[N] one) { one = Neg(doubled) },
+                          else_branch = b () => (float[N] other) { other = Abs(x) }>
+        }""")
+    feed = {"x": np.ones(2, np.float32), "flag": np.array(True)}
+    assert in_onnx(row_int8_graph(model.SerializeToString()), feed).tolist() == [-2, -2]
