@@ -92,7 +92,7 @@ class Bench:
             task.save(out)
 
         return self.once(
-            kind, elmo if kind == "elmo" else lambda out: Vectors.learn(texts, kind, config.epochs, 0).save(out)
+            kind, elmo if kind == "elmo" else lambda out: Vectors.skipgram(texts, kind, config.epochs, 0).save(out)
         )
 
     def adapted(self, name: str) -> Pretrained:

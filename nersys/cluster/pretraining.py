@@ -88,7 +88,7 @@ class NgramJob:
     reporter: Reporter
 
     def __call__(self, worker: Worker) -> int:
-        tokens = learn_ngrams(self.texts, self.unit, self.config.vectors.epochs, self.config.seed, self.out)
+        tokens = learn_ngrams(self.texts, self.unit, self.config.seed, self.out)
         if self.unit == WORDS:
             encode_words(tokens, self.encoder, *worker).save(self.out / ENCODED)
         self.reporter.post(Event(self.unit, 1))

@@ -106,8 +106,8 @@ class PretrainConfig(Node):
 
 
 class VectorsConfig(Node):
-    titles: PositiveInt = 200_000
-    """Unlabelled titles, about, that word2vec and ELMo read beside the training texts."""
+    titles: PositiveInt | None = None
+    """Unlabelled titles, about, that vectors are learned from, beside the training texts. Default: all."""
     epochs: PositiveInt = 10
     """Passes of word2vec."""
     elmo: Optimization = Optimization(epochs=2, batch_size=64, encoder_lr=4e-3, evaluations=4)

@@ -76,7 +76,7 @@ class NgramNetwork(Convolutional):
         self.characters = nn.Embedding(tokenizer.size, _CHARACTER_SIZE)
         nn.init.normal_(self.characters.weight, std=VECTOR_SCALE)
         self.pairs = Ngrams(tokenizer, pairs, config.vector_size)
-        self.words = Ngrams(tokenizer, words, 2 * config.vector_size)  # from word2vec, and from the encoder
+        self.words = Ngrams(tokenizer, words, 2 * config.vector_size)  # from counts, and from the encoder
         self.mix = nn.Linear(_CHARACTER_SIZE + 6 * config.vector_size, config.width)
         self.before_lstm = nn.LayerNorm(config.width) if config.lstm else None
         self.lstm = BiLstm(config.width, config.width // 2, 1) if config.lstm else None

@@ -117,9 +117,8 @@ class SpanSteps(Steps[Config]):
         config, inputs, source = self.config, self.inputs, self._unlabeled
 
         def from_titles(out: Folder) -> dict[str, Any]:
-            return build(
-                [record.text for record in inputs.train] + corpus_of(source).sample(config.vectors.titles), out
-            )
+            titles = corpus_of(source).sample(config.vectors.titles or inputs.unlabeled.count)
+            return build([record.text for record in inputs.train] + titles, out)
 
         depends = [source.key, inputs.train_texts.checksum, config.seed, own]
         return self.run.stage(f"pretrain/vectors-{kind}", depends, from_titles)
@@ -131,10 +130,11 @@ class SpanSteps(Steps[Config]):
 
     def _learn_vectors(self, kind: str) -> Stage:
         config, reporter = self.config, self.reporter
-        settings = [config.vectors.titles, config.vectors.epochs]
+        titles = config.vectors.titles or max(self.inputs.unlabeled.count, 200_000)  # as stored runs hashed it
+        settings = [titles, config.vectors.epochs]
 
         def word2vec(texts: list[str], out: Folder) -> dict[str, Any]:
-            (vectors := Vectors.learn(texts, kind, config.vectors.epochs, config.seed)).save(out)
+            (vectors := Vectors.skipgram(texts, kind, config.vectors.epochs, config.seed)).save(out)
             return {"tokens": len(vectors.tokens)}
 
         def elmo(words: Folder, texts: list[str], out: Folder) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The vectors that the ngram body reads: word2vec's of character pairs and of words, and the encoder's of words."""
+"""The vectors that the ngram body reads: counted ones of character pairs and words, and the encoder's of words."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ _MOST = {PAIRS: 2**16, WORDS: 2**15}  # which bounds an exported model's size
 _BATCH_TOKENS = 1024
 
 
-def learn_ngrams(texts: Sequence[str], unit: str, epochs: int, seed: int, out: Folder) -> list[str]:
-    """Store word2vec's vectors of the commonest pairs or words, and give those."""
-    vectors = Vectors.learn(texts, unit, epochs, seed)
+def learn_ngrams(texts: Sequence[str], unit: str, seed: int, out: Folder) -> list[str]:
+    """Store count-based vectors of the commonest pairs or words, and give those."""
+    vectors = Vectors.counted(texts, unit, seed)
     kept = [row for row, token in enumerate(vectors.tokens) if 2 <= len(token) <= LONGEST][: _MOST[unit]]
     Vectors(tokens := [vectors.tokens[row] for row in kept], vectors.values[kept]).save(out / unit)
     return tokens

@@ -1,20 +1,24 @@
-"""word2vec vectors of characters, their pairs or words, learned from the titles."""
+"""Vectors of characters, their pairs or words, learned from the titles."""
 
 from __future__ import annotations
 
+import itertools
 import re
 import string
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from nersys.data.spans import Floats
+from nersys.data.spans import Floats, Ints
 from nersys.data.tokenizer import Tokenizer, fold_text
 from nersys.data.words import segment
 from nersys.errors import NersysError
 from nersys.nn.recurrent import VECTOR_SCALE, VECTOR_SIZE
+from nersys.pretrain.cooccurrence import GAP, WINDOW, count_vectors
+from nersys.pretrain.skipgram import skipgram_vectors
 from nersys.storage import Folder
 
 _FILE = "vectors.parquet"
@@ -25,6 +29,7 @@ _UNITS: dict[str, Callable[[str], list[str]]] = {
     "pairs": lambda text: [text[i : i + 2] for i in range(len(text) - 1)],
     "words": segment,
 }
+_MOST_TOKENS, _RARE = 2**18, -2
 _SYNONYMS, _WORDS_WITH_SYNONYMS, _LEAST_SIMILARITY = 3, 10_000, 0.5
 
 
@@ -33,6 +38,22 @@ def without_latin(tokenizer: Tokenizer) -> Tokenizer:
     known = tokenizer.vocabulary
     latin = {char: known.get(first, tokenizer.unknown) for char, first in _STANDS_FOR.items()}
     return Tokenizer(known | latin, tokenizer.unknown)
+
+
+def token_stream(texts: Sequence[str], unit: str) -> tuple[list[str], Ints]:
+    """The tokens that occur twice or more, the commonest first, and all titles as their numbers, with gaps between."""
+    numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    gap = [GAP] * WINDOW
+    titles = ([*map(numbers.__getitem__, _UNITS[unit](fold_text(text))), *gap] for text in texts)
+    stream = np.fromiter(itertools.chain(gap, itertools.chain.from_iterable(titles)), np.int32)
+    counts = np.bincount(stream[stream != GAP])
+    kept = np.argsort(-counts, kind="stable")[: min((counts > 1).sum(), _MOST_TOKENS)]
+    if len(kept) < 2:
+        raise NersysError("The titles are too few to learn vectors from. Give more with --unlabeled.")
+    renumbered = np.full(len(counts) + 1, _RARE)
+    renumbered[kept], renumbered[GAP] = np.arange(len(kept)), GAP
+    ranks, tokens = renumbered[stream], list(numbers)
+    return [tokens[number] for number in kept.tolist()], ranks[ranks != _RARE]
 
 
 def principal_components(values: Floats, size: int, power: float = 1) -> Floats:
@@ -51,17 +72,19 @@ class Vectors:
     values: Floats
 
     @classmethod
-    def learn(cls, texts: Sequence[str], unit: str, epochs: int, seed: int) -> Vectors:
-        from gensim.models import Word2Vec
+    def skipgram(cls, texts: Sequence[str], unit: str, epochs: int, seed: int) -> Vectors:
+        tokens, stream = token_stream(texts, unit)
+        return cls._scaled(tokens, skipgram_vectors(stream, len(tokens), VECTOR_SIZE, seed, epochs))
 
-        titles = [_UNITS[unit](fold_text(text)) for text in texts]
-        model = Word2Vec(vector_size=VECTOR_SIZE, window=3, min_count=2, sg=1, seed=seed, workers=1)  # repeatable
-        model.build_vocab(titles)
-        if len(model.wv) < 2:
-            raise NersysError("The titles are too few to learn word2vec vectors from. Give more with --unlabeled.")
-        model.train(titles, total_examples=len(titles), epochs=epochs)
-        values = model.wv.vectors - model.wv.vectors.mean(axis=0)
-        return cls(model.wv.index_to_key, values * VECTOR_SCALE / values.std())
+    @classmethod
+    def counted(cls, texts: Sequence[str], unit: str, seed: int) -> Vectors:
+        tokens, stream = token_stream(texts, unit)
+        return cls._scaled(tokens, count_vectors(stream, len(tokens), VECTOR_SIZE, seed))
+
+    @classmethod
+    def _scaled(cls, tokens: list[str], values: Floats) -> Vectors:
+        values = values - values.mean(axis=0)
+        return cls(tokens, values * VECTOR_SCALE / np.maximum(values.std(), 1e-12))
 
     def save(self, folder: Folder) -> None:
         vectors = pa.FixedSizeListArray.from_arrays(self.values.astype(np.float32).ravel(), VECTOR_SIZE)

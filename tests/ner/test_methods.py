@@ -49,7 +49,7 @@ METHODS = {
 def materials(tmp_path_factory):
     folder = Folder.at(tmp_path_factory.mktemp("materials"))
     for kind in ("folded", "characters", "words"):
-        Vectors.learn(TEXTS, kind, 5, 0).save(folder / kind)
+        Vectors.skipgram(TEXTS, kind, 5, 0).save(folder / kind)
     task = BiLmTask(Vectors.load(folder / "words"), TEXTS[:350], TEXTS[350:], 32, 0)
     config, before = Optimization(epochs=2, encoder_lr=1e-2, evaluations=1), task.evaluate()["lm_loss"]
     *_, scores = Trainer(task, TorchEngine(task.model, config, torch.float32), config, 0).run()

@@ -29,7 +29,7 @@ def same_spans(a, b):
 @pytest.fixture(scope="module")
 def materials(pretrained, tmp_path_factory):
     folder = Folder.at(tmp_path_factory.mktemp("ngrams"))
-    _, words = (learn_ngrams([record.text for record in TITLES], unit, 3, 0, folder) for unit in (PAIRS, WORDS))
+    _, words = (learn_ngrams([record.text for record in TITLES], unit, 0, folder) for unit in (PAIRS, WORDS))
     encode_words(words, pretrained, torch.device("cpu"), torch.float32).save(folder / ENCODED)
     return Materials({"ngrams": folder})
 
