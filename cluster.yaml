@@ -14,8 +14,8 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
-  head_image: rayproject/ray:2.61.0-py311-cpu
+  image: rayproject/ray:2.61.0-py314-gpu
+  head_image: rayproject/ray:2.61.0-py314-cpu
   container_name: nersys
   run_options: ["--ulimit nofile=65536:65536"]
 

@@ -17,7 +17,7 @@ from nersys.api import (
 )
 from nersys.errors import NersysError
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"
 __all__ = [
     "NersysError",
     "build_kb",

@@ -1,59 +1,43 @@
-"""The wheel, away from the checkout, with only the packages that the manual lists for each light install."""
+"""Installing away from the checkout: the wheel, the light installs, and the Python version that they ask for."""
 
+import ast
 import json
 import re
 import subprocess
 import sys
+import tomllib
 import urllib.request
 import venv
 from importlib import metadata
 from pathlib import Path
 
-import pytest
 import yaml
-from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 import nersys
 from tests.processes import free_port, started, wait_for
 
-ROOT, PIP = Path(__file__).parents[1], [sys.executable, "-m", "pip", "--quiet"]
-LISTED = dict(re.findall(r"pip install (.+?) +# (predict|serve)\n", (ROOT / "docs/deployment.md").read_text("utf-8")))
-PREDICT, SERVE = (line.replace("'", "").split() for line in LISTED)
+ROOT, UV = Path(__file__).parents[1], [sys.executable, "-m", "uv", "--quiet"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, ROOT], check=True)
-    return next(folder.glob("*.whl"))
-
-
-def environment(folder, wheel, requirements):
-    """A new environment with the wheel, and links to the installed packages that `requirements` lead to."""
+def light_install(folder, purpose):
+    """A new environment, filled by the command that the manual gives."""
+    [command] = re.findall(rf"^(pip install .+/{purpose}\.txt)", (ROOT / "docs/deployment.md").read_text("utf-8"), re.M)
     venv.create(folder, symlinks=True)
-    subprocess.run([*PIP, "--python", folder / "bin/python", "install", "--no-deps", "--no-compile", wheel], check=True)
-    site, pending, done = next(folder.glob("lib/*/site-packages")), list(map(Requirement, requirements)), set()
-    while pending:
-        if (key := ((wanted := pending.pop()).name, *sorted(wanted.extras))) not in done:
-            done.add(key)
-            package = metadata.distribution(wanted.name)
-            for top in {file.parts[0] for file in package.files} - {"..", *(path.name for path in site.iterdir())}:
-                (site / top).symlink_to(package.locate_file(top))
-            pending += [
-                need
-                for need in map(Requirement, package.requires or ())
-                if not need.marker or any(need.marker.evaluate({"extra": extra}) for extra in ("", *wanted.extras))
-            ]
-    return folder / "bin/nersys", {path.name for path in site.iterdir()}
+    subprocess.run([*UV, *command.split(), "--python", folder, "--refresh-package", "nersys"], cwd=ROOT, check=True)
+    return folder / "bin/nersys", {path.name for path in folder.glob("lib/*/site-packages/*")}
 
 
 def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
-def test_the_wheel_holds_the_presets_spaces_templates_and_sample(wheel, tmp_path):
-    needs = [line for line in metadata.requires("nersys") if "extra ==" not in line]
-    command, _ = environment(tmp_path / "env", wheel, needs)
+def test_the_wheel_holds_the_presets_spaces_templates_and_sample(tmp_path):
+    venv.create(folder := tmp_path / "env", symlinks=True)
+    subprocess.run([*UV, "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
+    pins, command = ROOT / "constraints.txt", folder / "bin/nersys"
+    subprocess.run([*UV, "pip", "install", "--python", folder, "-c", pins, *tmp_path.glob("*.whl")], check=True)
     train = yaml.safe_load(run(command, "demo", "--dry-run", cwd=tmp_path).stdout.split("\n", 1)[1])["data"]["train"]
     assert Path(train).is_relative_to(tmp_path)
     assert run(command, "check", train, "--html", "page.html", cwd=tmp_path).returncode == 0
@@ -61,17 +45,18 @@ def test_the_wheel_holds_the_presets_spaces_templates_and_sample(wheel, tmp_path
     assert yaml.safe_load(link.stdout)["tune"]["space"] == "linking"
 
 
-def test_predicting_needs_neither_torch_nor_ray(wheel, model_dir, tmp_path):
-    command, packages = environment(tmp_path / "env", wheel, PREDICT)
+def test_predicting_needs_neither_torch_nor_ray(model_dir, tmp_path):
+    command, packages = light_install(tmp_path / "env", "predict")
     assert not {"torch", "ray", "transformers"} & packages
     assert "[华为 brand]" in run(command, "predict", model_dir, "--text", "华为手机", cwd=tmp_path).stdout
-    assert run(command.with_name("python"), "-c", "import nersys.cli.linking", cwd=tmp_path).returncode == 0
+    offsets = "import nersys.deploy.linker, tokenizers; tokenizers.Encoding.offsets"  # which a linker needs
+    assert run(command.with_name("python"), "-c", offsets, cwd=tmp_path).returncode == 0
     refusal = run(command, "fit", "--train", "train.txt", "--out", "run", cwd=tmp_path)
     assert (refusal.returncode, "light install" in refusal.stderr) == (2, True)
 
 
-def test_serving_needs_no_torch(wheel, model_dir, tmp_path, monkeypatch):
-    command, packages = environment(tmp_path / "env", wheel, PREDICT + SERVE)
+def test_serving_needs_no_torch(model_dir, tmp_path, monkeypatch):
+    command, packages = light_install(tmp_path / "env", "serve")
     assert "torch" not in packages
     monkeypatch.chdir(tmp_path)
     with started([command, "serve", model_dir, "--port", port := free_port()], log := tmp_path / "log") as server:
@@ -80,3 +65,27 @@ def test_serving_needs_no_torch(wheel, model_dir, tmp_path, monkeypatch):
             assert json.load(reply)["results"][0]["entities"] == nersys.load(model_dir).predict(["华为手机"])[0]
         server.terminate()
         assert server.wait(60) == 0
+
+
+def test_every_file_names_the_same_python():
+    version = (ROOT / ".python-version").read_text()
+    assert re.fullmatch(r"3\.\d+\n", version)
+    version, minor = version.strip(), int(version[2:])
+    allowed = SpecifierSet(PROJECT["project"]["requires-python"])
+    assert [f"3.{minor + step}.1" in allowed for step in (-1, 0, 1)] == [False, True, False]
+    assert PROJECT["tool"]["ruff"]["target-version"] == f"py3{minor}"
+    assert PROJECT["tool"]["mypy"]["python_version"] == version
+    assert set(re.findall(r"Python (3\.\d+)", (ROOT / "README.md").read_text("utf-8"))) == {version}
+    for name in ("cluster.yaml", "docs/cluster.md"):
+        assert set(re.findall(r"-py3(\d+)-", (ROOT / name).read_text("utf-8"))) == {str(minor)}
+
+
+def test_the_source_still_parses_in_gpu_images_with_python_3_12():
+    assert all(ast.parse(path.read_bytes(), path, feature_version=(3, 12)) for path in ROOT.glob("nersys/**/*.py"))
+
+
+def test_the_pins_agree_and_hold_no_address():
+    pins = set(re.findall(r"\S+==\S+", (ROOT / "constraints.txt").read_text()))
+    for path in (ROOT / "constraints.txt", *ROOT.glob("requirements/*.txt")):
+        assert {line.split()[0] for line in path.read_text().splitlines()} - {"."} <= pins
+    assert {f"{name}=={metadata.version(name)}" for name in ("ray", "deepspeed", "tokenizers")} <= pins

@@ -14,6 +14,7 @@ from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect, has_cluster
 from nersys.config.schema import ResourceConfig
 from nersys.deploy.bundle import read_description
+from nersys.deploy.sessions import has_cuda
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.pipeline.display import Display
@@ -45,7 +46,7 @@ def serve(args: Namespace) -> None:
     if not has_cluster():
         require_free_port(args.host, args.port, "--port or --host")
     with connect(FAST_PATH):
-        resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator))
+        resources = Resources.of_cluster(ResourceConfig(device=args.device, accelerator=args.accelerator), has_cuda)
         with (
             serving(files, args.host, args.port, args.replicas, args.max_queue, resources),
             suppress(KeyboardInterrupt),

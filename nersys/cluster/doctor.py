@@ -51,6 +51,7 @@ def _versions() -> dict[str, str]:
 def _inspect(storage: Folder | None) -> dict[str, Any]:
     gpu = torch.cuda.is_available()
     facts: dict[str, Any] = {
+        "apple": platform.system() == "Darwin",
         "versions": _versions(),
         "gpu": gpu and torch.cuda.get_device_name(),
         "dtype": str(pick_dtype("auto", torch.device("cuda" if gpu else "cpu"))).removeprefix("torch."),
@@ -66,6 +67,7 @@ def _inspect(storage: Folder | None) -> dict[str, Any]:
 
 
 def judge_node(name: str, has_gpu: bool, facts: dict[str, Any]) -> Iterator[Finding]:
+    has_gpu = has_gpu and not facts["apple"]  # a Mac trains on its CPU
     ours, theirs = _versions(), facts["versions"]
     wrong = [f"{p} {theirs[p]} (driver: {ours[p]})" for p in ours if theirs[p] != ours[p] or ours[p] == "missing"]
     listed = ", ".join(wrong or [f"{package} {theirs[package]}" for package in list(ours)[:5]])

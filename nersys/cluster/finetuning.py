@@ -22,7 +22,7 @@ from nersys.training.supervised import Supervised
 
 RESULT, HELD_OUT, DEV = "result.json", "held_out.parquet", "dev.parquet"
 _FIRST_ROUND = "round-1"
-AnyTask = Supervised[Any, Any]
+type AnyTask = Supervised[Any, Any]
 
 
 def _on(worker: Worker, seed: int, build: Callable[[], AnyTask]) -> AnyTask:

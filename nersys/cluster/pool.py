@@ -13,7 +13,7 @@ from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.runtime import quieten
 from nersys.errors import NersysError
 
-Handler = Callable[[str], None]
+type Handler = Callable[[str], None]
 _WORKER_FAILURES = RayActorError, WorkerCrashedError, NodeDiedError, OutOfMemoryError
 
 

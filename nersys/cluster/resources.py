@@ -19,7 +19,7 @@ _BYTES_PER_PARAMETER = 48  # weights, gradients, Adam, the best and the unpertur
 _MOST_USEFUL_THREADS = 16
 
 
-Shape = Mapping[str, float]  # the resources of one node
+type Shape = Mapping[str, float]  # the resources of one node
 
 
 class Slot(NamedTuple):
@@ -48,6 +48,12 @@ class Slot(NamedTuple):
         return ray.remote(**self.options, max_retries=retries, max_calls=1 if self.gpus else 0)(function)
 
 
+def torch_has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def _autoscaler_nodes() -> list[Shape]:
     from ray._private.state import state
 
@@ -63,8 +69,15 @@ class Resources:
     possible: Sequence[Shape] = ()  # what an autoscaler may grow the cluster to
 
     @classmethod
-    def of_cluster(cls, config: ResourceConfig) -> Resources:
-        return cls(config, [node["Resources"] for node in ray.nodes() if node["Alive"]], _autoscaler_nodes())
+    def of_cluster(cls, config: ResourceConfig, has_cuda: Callable[[], bool] = torch_has_cuda) -> Resources:
+        """Ray also lists Apple's GPUs, and those with too old a driver. A node's count only where it `has_cuda`."""
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        probes = [config.device != "cpu" and "GPU" in node["Resources"] and on_node(node, has_cuda) for node in nodes]
+        live = [
+            node["Resources"] if probe and ray.get(probe) else {**node["Resources"], "GPU": 0}
+            for node, probe in zip(nodes, probes, strict=True)
+        ]
+        return cls(config, live, _autoscaler_nodes())
 
     def _gpus(self, nodes: Sequence[Shape]) -> list[int]:
         kind = f"accelerator_type:{self.config.accelerator}" if self.config.accelerator else "GPU"
@@ -92,7 +105,9 @@ class Resources:
                     f"The accelerator {kind} is asked for, but Ray has no such GPU. `ray status` lists them."
                 )
         if self.config.device == "cuda" and not self.gpus:
-            raise NersysError("The device is cuda, but Ray has no GPU. Use --preset cpu or quick, or --device cpu.")
+            raise NersysError(
+                "The device is cuda, but Ray has no usable GPU. Use --preset cpu or quick, or --device cpu."
+            )
         devices, unit = (self.gpus, "GPUs") if self.gpus else (sum(self.node_cpus), "CPUs")
         for key in ("train_workers", "pretrain_workers"):
             if (workers := getattr(self.config, key) or 1) > devices:

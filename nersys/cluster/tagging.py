@@ -16,6 +16,7 @@ from nersys.config.schema import ResourceConfig
 from nersys.data.tables import by_title
 from nersys.deploy.bundle import publish, read_description
 from nersys.deploy.predictor import Predictor, scores
+from nersys.deploy.sessions import has_cuda
 from nersys.errors import NersysError
 from nersys.formats.parquet import ENTITIES, write_parquet
 from nersys.formats.source import Row, chunks
@@ -70,7 +71,7 @@ def tag_catalogue(
     if out.names() and not out.has(_MARKER):
         raise NersysError(f"{out} already holds other files. Choose a new or empty --out.")
     with connect():
-        return _tag(model, rows, out, Resources.of_cluster(config), progress)
+        return _tag(model, rows, out, Resources.of_cluster(config, has_cuda), progress)
 
 
 def _tag(

@@ -19,7 +19,7 @@ class Worker(NamedTuple):
     dtype: torch.dtype
 
 
-Job = Callable[[Worker], Any]
+type Job = Callable[[Worker], Any]
 
 
 def set_up_worker(slot: Slot) -> Worker:

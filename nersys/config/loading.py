@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -16,7 +16,6 @@ from nersys.errors import NersysError
 
 PACKAGE = Path(__file__).parents[1]
 PRESETS = ("quick", "cpu", "gpu")
-C = TypeVar("C", bound=RunConfig)
 
 
 class _Loader(yaml.SafeLoader):
@@ -91,7 +90,7 @@ def _unknown(key: str, tree: dict[str, Any]) -> str:
     return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else "--dry-run lists them all.")
 
 
-def override(config: C, changes: Mapping[str, Any]) -> C:
+def override[C: RunConfig](config: C, changes: Mapping[str, Any]) -> C:
     """A copy with `changes`, whose keys may be nested or dotted."""
     tree = config.model_dump()
     flat = dict(flatten(changes))
@@ -108,7 +107,7 @@ def override(config: C, changes: Mapping[str, Any]) -> C:
         raise NersysError("\n".join(problems)) from None
 
 
-def preset_config(name: str, defaults: C) -> C:
+def preset_config[C: RunConfig](name: str, defaults: C) -> C:
     if name not in PRESETS:
         raise NersysError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
     return override(defaults, read_yaml(PACKAGE / "presets" / defaults.task / f"{name}.yaml"))

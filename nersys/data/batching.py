@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -66,11 +66,8 @@ class _Measured(Protocol):
     def lengths(self) -> Ints: ...
 
 
-E = TypeVar("E", bound=_Measured)
-
-
 @dataclass(frozen=True)
-class Shards(Generic[E]):
+class Shards[E: _Measured]:
     """A data set in pieces that are loaded on demand."""
 
     sizes: Sequence[int]

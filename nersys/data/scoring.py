@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nersys.data.spans import Ints, Span
 
-SpanLists = Sequence[Collection[Span]]
+type SpanLists = Sequence[Collection[Span]]
 
 
 class Interval(NamedTuple):

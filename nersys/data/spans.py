@@ -9,9 +9,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float32]
-Bools = NDArray[np.bool_]
+type Ints = NDArray[np.int64]
+type Floats = NDArray[np.float32]
+type Bools = NDArray[np.bool_]
 
 
 class Span(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -22,9 +22,6 @@ class _Text(Protocol):
     def text(self) -> str: ...
 
 
-R = TypeVar("R", bound=_Text)
-
-
 def key_hash(key: str, seed: int = 0) -> int:
     """A stable 63-bit hash of a title's key."""
     return int.from_bytes(hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest(), "big") >> 1
@@ -36,7 +33,7 @@ def shuffled_ranks(records: Sequence[_Text], seed: int) -> Ints:
     return np.unique(hashes, return_inverse=True)[1]
 
 
-def hold_out(records: Sequence[R], share: float, seed: int) -> tuple[list[R], list[R]]:
+def hold_out[R: _Text](records: Sequence[R], share: float, seed: int) -> tuple[list[R], list[R]]:
     """The records that stay, and those of `share` of the distinct titles."""
     ranks = shuffled_ranks(records, seed)
     held = ranks < max(1, round(share * (ranks.max() + 1)))
@@ -51,7 +48,7 @@ def keys_of(records: Iterable[_Text]) -> set[str]:
     return {title_key(record.text) for record in records} - {""}
 
 
-def separate(
+def separate[R: _Text](
     train: Sequence[R], dev: Sequence[R], test: Sequence[R], config: RunConfig, notes: list[str]
 ) -> tuple[list[R], list[R]]:
     """Train without what dev and test hold, and dev, which is held out from train if there is none."""

@@ -16,7 +16,7 @@ from nersys.errors import NersysError
 from nersys.formats.jsonl import dumps
 
 MAX_TEXTS, MAX_CHARACTERS, MAX_MENTIONS, MAX_BYTES = 1000, 10_000, 10_000, 2**20
-Predict = Callable[[list[Any]], Awaitable[list[Any]]]
+type Predict = Callable[[list[Any]], Awaitable[list[Any]]]
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 
 

@@ -13,7 +13,7 @@ from nersys.data.decoding import Decoder
 from nersys.data.scoring import bootstrap, micro_f1, title_counts
 from nersys.data.spans import Ints, Record, SpanTable
 from nersys.deploy import bundle
-from nersys.deploy.graphs import fp16_graph, trace
+from nersys.deploy.graphs import fp16_graph, to_onnx
 from nersys.deploy.int8 import Feed, int8_graph
 from nersys.deploy.ladder import choose_graphs
 from nersys.deploy.predictor import Predictor
@@ -37,7 +37,7 @@ class _Candidates(nn.Module):
 
 def fp32_graph(model: SpanModel, floor: float) -> bytes:
     example = {"ids": torch.ones(3, 7, dtype=torch.int64), "lengths": torch.tensor([7, 5, 2])}
-    return trace(_Candidates(model, floor), example, ["spans", "probs"], "ids")
+    return to_onnx(_Candidates(model, floor), example, ["spans", "probs"], "ids")
 
 
 def expected_f1(entities: SpanTable, beliefs: SpanTable) -> float:

@@ -18,7 +18,7 @@ from nersys.data.spans import Floats, Ints
 from nersys.deploy.graphs import in_body
 from nersys.deploy.sessions import open_session
 
-Feed = dict[str, Ints]
+type Feed = dict[str, Ints]
 _WEIGHT_LEVELS = 63  # 7-bit weights cannot overflow on CPUs without VNNI, so all CPUs agree
 _TINY = np.float32(1e-9)
 
@@ -37,8 +37,8 @@ class _Rewrite:
         graph = self.model.graph
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self.nodes = list(graph.node)
-        self.traced = {name: node for node in self.nodes for name in node.output}
-        self.makers = dict(self.traced)
+        self.exported = {name: node for node in self.nodes for name in node.output}
+        self.makers = dict(self.exported)
         self.readers = defaultdict(list)
         for node in self.nodes:
             for name in node.input:
@@ -124,7 +124,7 @@ class _Bytes:
 
     def of(self, name: str) -> str:
         graph, out = self.graph, f"{name}.uint8.for{self.name}"
-        node = graph.traced.get(name, onnx.NodeProto())
+        node = graph.exported.get(name, onnx.NodeProto())
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         match node.op_type, list(node.input):
             case "Gather", [_, rows] if (table := graph.table(node)) is not None:
@@ -134,7 +134,7 @@ class _Bytes:
                 inputs = [self.of(part) for part in parts]
             case "Slice" | "Reshape", [whole, *rest]:
                 inputs = [self.of(whole), *rest]
-            case "Pad", [inner, widths, ""] if attributes["mode"] == b"constant":
+            case "Pad", [inner, widths] if attributes.get("mode", b"constant") == b"constant":
                 inputs = [self.of(inner), widths, self.zero]
             case _:
                 return graph.add("QuantizeLinear", [name, self.step, self.zero], out)
@@ -152,8 +152,8 @@ def int8_graph(fp32: bytes, feeds: Iterable[Feed]) -> bytes:
     for node in graph.products:
         (x, weight), out, bias = node.input, node.output[0], ""
         match graph.readers[out]:
-            case [add] if add.op_type == "Add" and add.input[0] in graph.weights:
-                out, bias = add.output[0], add.input[0]
+            case [add] if add.op_type == "Add" and add.input[1] in graph.weights:
+                out, bias = add.output[0], add.input[1]
         rounded = _Bytes(graph, x, *ranges[x])
         graph.multiply(rounded.of(x), rounded.step, rounded.zero, weight, out, bias)
     return graph.finish()

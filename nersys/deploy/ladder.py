@@ -13,7 +13,7 @@ from nersys.deploy.sessions import has_cuda
 from nersys.errors import NersysError
 from nersys.storage import Folder
 
-Graphs = Mapping[str, bytes]  # the parts of one model
+type Graphs = Mapping[str, bytes]  # the parts of one model
 _LADDERS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "fp32")}
 
 

@@ -15,7 +15,7 @@ import nersys
 from nersys.data.documents import Document
 from nersys.data.scoring import bootstrap
 from nersys.deploy import bundle
-from nersys.deploy.graphs import fp16_graph, trace
+from nersys.deploy.graphs import fp16_graph, to_onnx
 from nersys.deploy.int8 import row_int8_graph
 from nersys.deploy.ladder import Graphs, choose_graphs
 from nersys.deploy.linker import Linker
@@ -56,8 +56,8 @@ def fp32_graphs(model: LinkModel) -> Graphs:
         **({"entities": torch.zeros(7, width)} if shared else {}),
     }
     readers = {"texts": model.body, **({"entities": model.entity_reader} if model.entity_reader else {})}
-    graphs = {part: trace(_Reader(body), passages, ["vectors"], "ids") for part, body in readers.items()}
-    return graphs | {"heads": trace(model.heads, options, ["logits", "nil_logits", "type_logits"], "grid")}
+    graphs = {part: to_onnx(_Reader(body), passages, ["vectors"], "ids") for part, body in readers.items()}
+    return graphs | {"heads": to_onnx(model.heads, options, ["logits", "nil_logits", "type_logits"], "grid")}
 
 
 class _Judge:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import onnxruntime
 
@@ -18,11 +18,6 @@ _TEXTS_A_THREAD = 32, 2048  # fewest and most at a time
 
 class _OnDevice(Protocol):
     device: str
-
-
-M = TypeVar("M", bound=_OnDevice)
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def has_cuda() -> bool:
@@ -41,7 +36,7 @@ def device_in_use(session: onnxruntime.InferenceSession) -> str:
     return "cuda" if _CUDA in session.get_providers() else "cpu"
 
 
-def on_best_device(device: str, threads: int | None, build: Callable[[str], M]) -> M:
+def on_best_device[M: _OnDevice](device: str, threads: int | None, build: Callable[[str], M]) -> M:
     if device not in ("auto", "cpu", "cuda") or (threads is not None and threads < 1):
         raise NersysError(
             f"Expected a device of auto, cpu or cuda and 1 or more threads, found {device!r} and {threads}."
@@ -53,7 +48,7 @@ def on_best_device(device: str, threads: int | None, build: Callable[[str], M]) 
     return build("cpu")
 
 
-def in_threads(work: Callable[[Sequence[T]], list[U]], texts: Sequence[T], threads: int) -> list[U]:
+def in_threads[T, U](work: Callable[[Sequence[T]], list[U]], texts: Sequence[T], threads: int) -> list[U]:
     fewest, most = _TEXTS_A_THREAD
     size = min(max(fewest, -(-len(texts) // threads)), most)
     if len(texts) <= size:

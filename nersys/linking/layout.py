@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import tokenizers
@@ -19,7 +19,6 @@ from nersys.linking.features import TYPES, options
 
 TOP = 3  # candidates that the NIL classifier sees
 Feed = dict[str, Ints]
-V = TypeVar("V")
 _CACHED_ENTITIES = 50_000
 _CHARACTERS_A_TOKEN = 8  # at most, as a rule
 
@@ -153,7 +152,7 @@ class Typesetter:
                 features.append(values)
                 types.append([*self.type_ids(names), *[0] * TYPES][:TYPES])
         counts = np.array([1 + len(question.candidates) for question in questions])
-        columns = np.arange(max(counts.max(), 1 + TOP))
+        columns = np.arange(counts.max(initial=1 + TOP))
         arrays = {
             "features": np.array(features, np.int64),
             "types": np.array(types, np.int64),
@@ -170,7 +169,7 @@ def distinct(entities: Sequence[Passage]) -> tuple[Passages, Ints]:
     return passages, np.array([views[passage] for passage in entities], np.int64)
 
 
-def recall(
+def recall[V](
     cache: dict[Passage, V], entities: Sequence[Passage], read: Callable[[list[Passage]], Iterable[V]]
 ) -> list[V]:
     """The vector of each entity, reading only those that `cache` lacks. Threads may share it."""

@@ -24,7 +24,7 @@ from nersys.pretrain.ngrams import ENCODED, PAIRS, WORDS
 from nersys.pretrain.vectors import Vectors, principal_components, without_latin
 from nersys.storage import Folder
 
-WordLists = Sequence[Sequence[str]]
+type WordLists = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)

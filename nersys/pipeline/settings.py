@@ -27,15 +27,13 @@ _NAMES = re.compile(r"encoder\.name|other_encoders|tune\.space")  # which may be
 
 def hardware_preset() -> str:
     """`gpu` if the cluster, or else this machine, has one."""
-    if os.environ.get("RAY_ADDRESS"):
-        from nersys.cluster.resources import Resources
-        from nersys.cluster.runtime import connect
+    from nersys.cluster.resources import Resources, torch_has_cuda
+    from nersys.cluster.runtime import connect
 
+    if os.environ.get("RAY_ADDRESS"):
         with connect():
             return "gpu" if Resources.of_cluster(ResourceConfig()).gpus else "cpu"
-    import torch
-
-    return "gpu" if torch.cuda.is_available() else "cpu"
+    return "gpu" if torch_has_cuda() else "cpu"
 
 
 def _absolute(config: RunConfig) -> RunConfig:

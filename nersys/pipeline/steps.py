@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources, Slot
 from nersys.cluster.search import search
 from nersys.cluster.study import Study
-from nersys.config.loading import C, override
-from nersys.config.schema import EncoderConfig, Finetuning
+from nersys.config.loading import override
+from nersys.config.schema import EncoderConfig, Finetuning, RunConfig
 from nersys.config.space import Space
 from nersys.data.corpus import Corpus
 from nersys.data.splits import shuffled_ranks
@@ -41,7 +41,7 @@ def corpus_of(stage: Stage) -> Corpus:
     return Corpus(stage.folder / "shards", stage.result["shards"])
 
 
-class Steps(ABC, Generic[C]):
+class Steps[C: RunConfig](ABC):
     def __init__(self, config: C, inputs: Any, space: Space | None, run: RunFolder, resources: Resources) -> None:
         self.config, self.inputs, self.run, self.resources = config, inputs, run, resources
         self.space, self.say = space, run.display.say

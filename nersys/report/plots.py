@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import matplotlib
 from markupsafe import Markup
@@ -15,7 +15,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-P = ParamSpec("P")
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "nersys",
@@ -28,7 +27,7 @@ _STYLE: Any = {
 }
 
 
-def _figure(draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concatenate[str, P], Markup]:
+def _figure[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concatenate[str, P], Markup]:
     """Turn a function that draws on axes into one that takes a title and gives SVG."""
 
     @wraps(draw)

@@ -15,7 +15,7 @@ from nersys.config.schema import Finetuning, Optimization
 from nersys.training.device import autocast, device_of
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
-LossFn = Callable[[Callable[..., Tensor]], Tensor]
+type LossFn = Callable[[Callable[..., Tensor]], Tensor]
 
 
 def rank_and_world() -> tuple[int, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import pyarrow as pa
 import torch
@@ -18,9 +17,7 @@ from nersys.training.adversarial import Adversary
 from nersys.training.checkpoints import Checkpoints
 from nersys.training.engine import TorchEngine
 from nersys.training.loop import Trainer
-from nersys.training.task import B, Task
-
-R = TypeVar("R")
+from nersys.training.task import Divisible, Task
 
 
 class Network(nn.Module):
@@ -35,7 +32,7 @@ class Network(nn.Module):
     def save(self, folder: Folder) -> None: ...
 
 
-class Supervised(Generic[R, B], Task[B]):
+class Supervised[R, B: Divisible](Task[B]):
     """`R` is a labelled record, and `B` a batch."""
 
     model: Network

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self
 
 from torch import Tensor, nn
 
@@ -18,10 +18,7 @@ class Divisible(Protocol):
     def take(self, rows: Ints) -> Self: ...
 
 
-B = TypeVar("B", bound=Divisible)
-
-
-class Task(Protocol[B]):
+class Task[B: Divisible](Protocol):
     """A task owns the data and the maths; the loop owns time and state."""
 
     if TYPE_CHECKING:  # at run time a property would stand in the way of a subclass's field

@@ -1,10 +1,14 @@
 from pathlib import Path
 
 import pytest
+import ray
+import torch
 import yaml
 
 from nersys.cluster.doctor import _inspect, judge_node
+from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources
+from nersys.cluster.runtime import connect
 from nersys.config.schema import ResourceConfig
 from nersys.errors import NersysError
 
@@ -49,7 +53,7 @@ def test_cluster_yaml_is_valid_pinned_and_closed(launcher):
     assert "ray-wheels" not in str(launcher)
     # Ray's schema lets any key through under `provider`.
     assert launcher["provider"].keys() <= {"type", "region", "cache_stopped_nodes", "availability_zone"}
-    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
+    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split() if "==" in line)
     assert all(f":{pins['ray']}-" in launcher["docker"][image] for image in ("image", "head_image"))
 
 
@@ -71,3 +75,15 @@ def test_the_doctor_names_a_fix_for_each_fault():
     assert findings[0].found.startswith("torch 1.0 (driver")
     wanted = ["constraints.txt", "CUDA build", "onnxruntime-gpu", "s3://"]
     assert all(word in finding.fix for word, finding in zip(wanted, findings, strict=True))
+    assert not any(finding.fix for finding in judge_node("mac", True, {**healthy, "apple": True}))
+
+
+def test_a_gpu_counts_only_where_torch_can_use_it(tests_travel, monkeypatch):
+    """Ray declares a GPU, as it does on Apple Silicon."""
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    with connect():
+        assert ray.cluster_resources()["GPU"] == 1
+        assert Resources.of_cluster(ResourceConfig(), lambda: True).gpus == 1
+        resources = Resources.of_cluster(ResourceConfig())
+        [device] = run_jobs([lambda worker: worker.device.type], resources.share(1, 0), None)
+    assert (resources.gpus, device) == ((1, "cuda") if torch.cuda.is_available() else (0, "cpu"))

@@ -8,7 +8,7 @@ from torch import nn
 
 from nersys.config.schema import CompactBody, NgramBody
 from nersys.data.tokenizer import Tokenizer
-from nersys.deploy.graphs import trace
+from nersys.deploy.graphs import to_onnx
 from nersys.deploy.int8 import int8_graph, row_int8_graph
 from nersys.deploy.sessions import open_session
 from nersys.nn.compact import CompactNetwork
@@ -51,8 +51,8 @@ def in_onnx(graph, feed):
     return open_session(graph, "cpu").run(None, feed)[0]
 
 
-def traced(model):
-    return trace(model, {name: torch.from_numpy(x) for name, x in batch(0, [7, 3]).items()}, ["states"], "ids")
+def exported(model):
+    return to_onnx(model, {name: torch.from_numpy(x) for name, x in batch(0, [7, 3]).items()}, ["states"], "ids")
 
 
 def rounded(x, axis, levels):
@@ -85,7 +85,7 @@ def assert_is_the_same_rounding(graph, plain, exact):
 def test_static_scales_equal_rounding_each_input_of_a_product(kind):
     model, feeds = network(kind), [batch(seed, [9]) for seed in range(3, 8)]
     seen = {linear: [torch.zeros(1)] for linear in linears(model)}
-    plain, graph = with_rounded_weights(model, lambda name: kind == "compact" and "characters" in name), traced(model)
+    plain, graph = with_rounded_weights(model, lambda name: kind == "compact" and "characters" in name), exported(model)
     for linear in seen:
         linear.register_forward_pre_hook(lambda module, x: seen[module].append(x[0].flatten()))
     for feed in feeds:
@@ -102,16 +102,22 @@ def test_row_scales_equal_rounding_each_token():
     plain = with_rounded_weights(model, lambda _: True)
     for linear in linears(plain):
         linear.register_forward_pre_hook(lambda _, x: rounded(x[0], -1, 127))
-    assert_is_the_same_rounding(row_int8_graph(traced(model)), plain, model)
+    assert_is_the_same_rounding(row_int8_graph(exported(model)), plain, model)
 
 
 def test_a_static_graph_is_valid_and_keeps_no_float_matrix():
-    model = onnx.load_from_string(int8_graph(traced(network("ngram")), [batch(3, [9])]))
+    model = onnx.load_from_string(int8_graph(exported(network("ngram")), [batch(3, [9])]))
     onnx.checker.check_model(model)
     assert {tensor.data_type for tensor in model.graph.initializer if len(tensor.dims) == 2} == {
         onnx.TensorProto.INT8,
         onnx.TensorProto.UINT8,
     }
+
+
+def test_large_weights_are_rounded_too_and_no_path_is_stored():
+    graph = exported(Wrapped(CompactNetwork(CompactBody(width=512, dilations=[1], bigram_buckets=64), TOKENIZER.size)))
+    assert "MatMul" not in {node.op_type for node in onnx.load_from_string(row_int8_graph(graph)).graph.node}
+    assert b"compact.py" not in graph
 
 
 def test_a_value_that_only_a_branch_reads_is_kept():
