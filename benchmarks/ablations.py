@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.common import DEVICE, DTYPE, encoder, paired, parser, report, titles
 from nersys.config.loading import override, preset_config
-from nersys.config.schema import Config, Optimization
+from nersys.config.schema import Optimization
 from nersys.data.batching import Examples, Shards
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.scoring import title_counts
@@ -25,11 +25,12 @@ from nersys.data.tables import from_table
 from nersys.data.tokenizer import title_key
 from nersys.formats.reading import read_records
 from nersys.formats.wordlists import read_words
-from nersys.ner.bodies import Materials
-from nersys.ner.model import Schema
+from nersys.ner.bodies.base import Features
+from nersys.ner.bodies.lstm.elmo import BiLmTask
+from nersys.ner.config import Config
+from nersys.ner.schema import Schema
 from nersys.ner.task import teacher_task
 from nersys.nn.pretrained import Pretrained
-from nersys.pretrain.elmo import BiLmTask
 from nersys.pretrain.task import MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
@@ -112,10 +113,10 @@ class Bench:
         recipe = override(BASE, {"train": settings}).train
         vectors = {kind: self.vectors(kind) for kind in sorted(recipe.needs() - {"dictionaries"})}
         start = self.adapted(name) if name in ("DAPT", "TAPT") else self.base
-        materials, decoder = Materials(vectors, self.dictionaries), Decoder(BASE.threshold)
+        features, decoder = Features(vectors, self.dictionaries), Decoder(BASE.threshold)
 
         def build(out: Folder) -> None:
-            task = teacher_task(self.schema, decoder, materials, recipe, start, self.train, self.train[:100], 0)
+            task = teacher_task(self.schema, decoder, features, recipe, start, self.train, self.train[:100], 0)
             task.model.to(DEVICE)
             trainer = task.trainer(DTYPE)
             trainer.keep_best = False

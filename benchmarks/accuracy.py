@@ -9,12 +9,12 @@ import torch
 
 import nersys
 from benchmarks import bert_peer
-from benchmarks.common import DEVICE, DTYPE, RESOURCES, materials, paired, parser, report
-from nersys.config.schema import Recipe
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, paired, parser, report
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
-from nersys.deploy.bundle import read_description
 from nersys.formats.reading import read_records
+from nersys.inference.bundle import read_description
+from nersys.ner.config import Recipe
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.pretrained import Pretrained
@@ -34,7 +34,7 @@ def gold_only(run: Path, decoder: Decoder, out: Path) -> SpanModel:
         train, dev = (read_records(str(run / f"data/{name}.jsonl")) for name in ("train", "dev"))
         base = Pretrained(Folder.at(run / "pretrain/base/encoder"))
         texts = [record.text for record in train]
-        model = SpanModel.start(recipe, student.schema, base, texts, materials(run, recipe)).to(DEVICE)
+        model = SpanModel.start(recipe, student.schema, base, texts, features(run, recipe)).to(DEVICE)
         list(SpanTask(model, gold_shards(model, train), dev, decoder, 0).trainer(DTYPE).run())
         model.save(Folder.at(out))
     return SpanModel.load(Folder.at(out))

@@ -18,9 +18,9 @@ from benchmarks.common import DEVICE, DTYPE, ENCODER, parser
 from nersys.cores import usable_cores
 from nersys.data.batching import group_by_length
 from nersys.data.spans import Span
-from nersys.deploy.sessions import onnxruntime  # imported there with its telemetry off
 from nersys.formats.reading import read_records
 from nersys.formats.tags import spans_to_tags, tags_to_spans
+from nersys.inference.sessions import onnxruntime  # imported there with its telemetry off
 from nersys.training.device import autocast, keep_freed_memory
 
 EPOCHS, BATCH, LR = 4, 32, 8e-5

@@ -23,7 +23,7 @@ def main() -> None:
     labels = [span.label for record in records for span in record.spans]
     # Half of the wrong types are drawn evenly, and half as often as they occur, which makes them more plausible.
     pools, rows, spoilt = {"evenly": sorted(set(labels)), "by frequency": labels}, [], {}
-    for text, spans in records:
+    for text, spans, *_ in records:
         changed = list(spans)
         for i in [i for i in range(len(spans)) if rng.random() < SPOILT]:
             way = rng.choice(list(pools))

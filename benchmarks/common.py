@@ -13,12 +13,13 @@ from pathlib import Path
 import torch
 
 from nersys.cli.terminal import show_table
-from nersys.config.schema import Recipe, ResourceConfig
+from nersys.config.resources import ResourceConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import Ints
 from nersys.formats.reading import read_rows
-from nersys.ner.bodies import Materials
+from nersys.ner.bodies.base import Features
+from nersys.ner.config import Recipe
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype
@@ -60,9 +61,9 @@ def encoder(work: Path, layers: int | None) -> Pretrained:
     return Pretrained(folder)
 
 
-def materials(run: Path, recipe: Recipe) -> Materials:
+def features(run: Path, recipe: Recipe) -> Features:
     """The vectors that `recipe` needs, from a finished run."""
-    return Materials({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
+    return Features({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
 
 
 def now() -> float:

@@ -22,7 +22,7 @@ BASELINE = "The lists without one-character words"
 def lists_from(records: Sequence[Record], folder: Path) -> dict[str, Path]:
     """Each entity of `records`, in the list of its commonest type."""
     types: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, spans in records:
+    for text, spans, *_ in records:
         for start, end, label in spans:
             types[text[start:end]][label] += 1
     files = {label: folder / f"{label}.txt" for label in sorted({label for found in types.values() for label in found})}

@@ -14,13 +14,14 @@ from transformers import AutoModel, get_cosine_schedule_with_warmup
 from benchmarks.bert_peer import pad
 from benchmarks.common import DEVICE, DTYPE, encoder, now, paired, parser, report, utilisation
 from nersys.config.loading import override, parse_override
-from nersys.config.schema import Config, Recipe
 from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
 from nersys.data.spans import Ints, Record, SpanTable
 from nersys.formats.reading import read_records
-from nersys.ner.model import Schema, SpanModel
+from nersys.ner.config import Config, Recipe
+from nersys.ner.model import SpanModel
+from nersys.ner.schema import Schema
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.heads import rope
 from nersys.nn.pretrained import Pretrained

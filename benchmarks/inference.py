@@ -12,7 +12,7 @@ import nersys
 from benchmarks import bert_peer
 from benchmarks.common import DEVICE, parser, report, seconds, titles, whole_process
 from nersys.cores import usable_cores
-from nersys.deploy.bundle import read_description
+from nersys.inference.bundle import read_description
 from nersys.storage import Folder
 
 PROCESS_TITLES = 10_000

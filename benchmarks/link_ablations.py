@@ -10,17 +10,17 @@ import torch
 
 from benchmarks.common import DEVICE, DTYPE, paired, report
 from benchmarks.linking import file_of, link_parser
-from nersys.config.linking import LinkConfig
 from nersys.config.loading import override, preset_config
-from nersys.data.documents import Belief, Document, is_nil
 from nersys.data.spans import Ints
 from nersys.data.splits import assign_folds, keys_of
+from nersys.inference.linking.documents import Belief, Document, is_nil
+from nersys.inference.linking.scoring import answer_counts, auc, roc
+from nersys.inference.linking.verdicts import Verdict
 from nersys.linking.cleaning import doubts
-from nersys.linking.scoring import answer_counts, auc, roc
-from nersys.linking.task import KB_FILE, Course
-from nersys.linking.verdicts import Verdict
+from nersys.linking.config import LinkConfig
+from nersys.linking.inputs import load_link_inputs
+from nersys.linking.task import KB_FILE, LinkData
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
-from nersys.pipeline.link_inputs import load_link_inputs
 from nersys.storage import Folder
 from nersys.training.device import inference, keep_freed_memory
 
@@ -50,11 +50,11 @@ def main() -> None:
     work.write(KB_FILE, inputs.kb.content)
     copy_checkpoint(args.encoder, args.layers, 0, (pretrained := Pretrained(work / "encoder")).folder)
     train, dev = inputs.train[: args.texts], inputs.dev
-    course = Course(work, config.kb, inputs.types, inputs.nil_types, frozenset(keys_of(dev)))
+    data = LinkData(work, config.kb, inputs.types, inputs.nil_types, frozenset(keys_of(dev)))
 
     def verdicts(settings: dict[str, Any], texts: Sequence[Document], asked: Sequence[Document]) -> list[list[Verdict]]:
         torch.manual_seed(0)
-        task = course.teacher(override(config, {"train": settings}).train, pretrained, texts, texts[:1], 0)
+        task = data.teacher(override(config, {"train": settings}).train, pretrained, texts, texts[:1], 0)
         task.model.to(DEVICE)
         list(task.trainer(DTYPE).run())
         with inference(task.model, DTYPE):

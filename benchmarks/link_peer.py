@@ -12,8 +12,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks.common import DEVICE, DTYPE
-from nersys.data.documents import NIL, Document
-from nersys.linking.candidates import Finder, Question
+from nersys.inference.linking.candidates import Finder, Question
+from nersys.inference.linking.documents import NIL, Document
 from nersys.training.device import autocast, keep_freed_memory
 
 MENTIONS_A_STEP, LR = 8, 1e-4

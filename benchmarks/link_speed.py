@@ -13,10 +13,10 @@ from benchmarks.bert_peer import onnx_session
 from benchmarks.common import ENCODER, report, seconds, whole_process
 from benchmarks.link_peer import CrossEncoder
 from benchmarks.linking import documents, file_of, link_parser
-from nersys.deploy.linker import open_kb
 from nersys.formats.jsonl import dumps
-from nersys.formats.mentions import duel_record
-from nersys.linking.candidates import Finder
+from nersys.inference.linking.candidates import Finder
+from nersys.inference.linking.linker import open_kb
+from nersys.inference.linking.mentions import duel_record
 
 ENTITIES, PEER_TEXTS = 400_000, 150
 

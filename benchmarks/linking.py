@@ -11,14 +11,14 @@ from benchmarks.common import ENCODER, now, paired, parser, report
 from benchmarks.link_peer import CrossEncoder
 from nersys.config.loading import parse_override
 from nersys.cores import usable_cores
-from nersys.data.documents import Document
 from nersys.data.splits import key_hash
 from nersys.data.tokenizer import title_key
-from nersys.deploy.linker import open_kb
 from nersys.formats.jsonl import write_records
-from nersys.formats.mentions import duel_record, read_documents
-from nersys.linking.candidates import Finder
-from nersys.linking.scoring import answer_counts
+from nersys.inference.linking.candidates import Finder
+from nersys.inference.linking.documents import Document
+from nersys.inference.linking.linker import open_kb
+from nersys.inference.linking.mentions import duel_record, read_documents
+from nersys.inference.linking.scoring import answer_counts
 from nersys.storage import Folder
 
 UNSEEN_SHARE = 0.1

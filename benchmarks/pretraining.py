@@ -25,8 +25,8 @@ from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.corpus import Corpus
+from nersys.ner.inputs import RawTitles
 from nersys.nn.pretrained import Pretrained
-from nersys.pipeline.inputs import RawTitles
 from nersys.pretrain.task import MlmTask
 from nersys.storage import Folder
 from nersys.training.loop import Trainer

@@ -11,7 +11,7 @@ from typing import Any
 
 import optuna
 
-from benchmarks.common import RESOURCES, encoder, materials, now, parser, report
+from benchmarks.common import RESOURCES, encoder, features, now, parser, report
 from nersys.cluster.events import open_mailbox
 from nersys.cluster.finetuning import Setup
 from nersys.cluster.resources import Resources, Slot
@@ -20,11 +20,11 @@ from nersys.cluster.search import search
 from nersys.cluster.study import Study
 from nersys.cluster.worker import set_up_worker
 from nersys.config.loading import override, preset_config
-from nersys.config.schema import Config
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder
 from nersys.formats.reading import read_records
-from nersys.ner.model import Schema
+from nersys.ner.config import Config
+from nersys.ner.schema import Schema
 from nersys.ner.task import teacher_task
 from nersys.storage import Folder
 
@@ -49,7 +49,7 @@ def main() -> None:
         read_records(str(args.data / "dev.txt"))[:250],
     )
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
-    vectors = materials(args.work / args.preset, config.train)
+    vectors = features(args.work / args.preset, config.train)
     pretrained, started = encoder(args.work, config.encoder.layers), now()
     with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
         setup = Setup(

@@ -26,13 +26,13 @@ def load(
 
     A linker can take a `kb` in place of its own, and an `ner` model that finds the mentions in plain text.
     """
-    from nersys.deploy.bundle import read_description
-    from nersys.deploy.predictor import Predictor
+    from nersys.inference.bundle import read_description
+    from nersys.inference.predictor import Predictor
     from nersys.storage import Folder
 
     if read_description(Folder.at(model), "link" if kb or ner else None)["task"] == "ner":
         return Predictor.load(model, device, threads)
-    from nersys.deploy.linker import Linker, open_kb
+    from nersys.inference.linking.linker import Linker, open_kb
 
     knowledge = open_kb(_paths(kb), warnings.warn) if kb else None
     return Linker.load(model, device, threads, knowledge, Predictor.load(ner, device, threads) if ner else None)
@@ -136,8 +136,8 @@ def predict(
     text_column: str | None = None,
 ) -> None:
     """Do what `nersys predict` does, from file to file."""
-    from nersys.deploy.predictor import Predictor
-    from nersys.deploy.streaming import write_tagged
+    from nersys.inference.predictor import Predictor
+    from nersys.inference.streaming import write_tagged
 
     write_tagged(Predictor.load(model), _rows(titles, encoding, text_column), os.fspath(out), to)
 
@@ -154,7 +154,7 @@ def tag(
 ) -> int:
     """Do what `nersys tag` does. Gives the number of titles."""
     from nersys.cluster.tagging import tag_catalogue
-    from nersys.config.schema import ResourceConfig
+    from nersys.config.resources import ResourceConfig
     from nersys.storage import Folder
 
     rows, config = _rows(titles, encoding, text_column), ResourceConfig(device=device, accelerator=accelerator)
@@ -170,7 +170,7 @@ def build_kb(
     encoding: str = "utf-8",
 ) -> int:
     """Do what `nersys link kb` does. Gives the number of entities."""
-    from nersys.deploy.linker import open_kb, write_kb
+    from nersys.inference.linking.linker import open_kb, write_kb
 
     return write_kb(
         os.fspath(out), partial(open_kb, _paths(kb), warnings.warn, _paths(synonyms), _paths(hypernyms), encoding)
@@ -194,8 +194,8 @@ def check(*files: StrPath, encoding: str = "utf-8", text_column: str | None = No
 
 def evaluate(gold: StrPath, *systems: StrPath, encoding: str = "utf-8") -> dict[str, Any]:
     """Give what `nersys evaluate --json` prints, for one or two models' folders or files of predictions."""
-    from nersys.deploy.evaluation import score_systems
     from nersys.formats.source import ReadOptions
+    from nersys.inference.evaluation import score_systems
     from nersys.storage import Folder
 
     kinds = [("model" if Folder.at(system).has("model.json") else "pred", system) for system in _paths(systems)]
@@ -204,7 +204,7 @@ def evaluate(gold: StrPath, *systems: StrPath, encoding: str = "utf-8") -> dict[
 
 def evaluate_links(gold: StrPath, system: StrPath, *, encoding: str = "utf-8") -> dict[str, Any]:
     """Give what `nersys link evaluate --json` prints, for a linker's folder or a file of predictions."""
-    from nersys.deploy.evaluation import score_linker
+    from nersys.inference.evaluation import score_linker
     from nersys.storage import Folder
 
     return score_linker(os.fspath(gold), os.fspath(system), Folder.at(system).has("model.json"), encoding)
@@ -212,7 +212,7 @@ def evaluate_links(gold: StrPath, system: StrPath, *, encoding: str = "utf-8") -
 
 def explain(run: StrPath, text: str, mentions: Sequence[str] = ()) -> str:
     """Give the page that `nersys explain` writes."""
-    from nersys.pipeline import explain
+    from nersys.commands import explain
     from nersys.report.pages import explanation_page
 
     return explanation_page(explain.explain(os.fspath(run), text, mentions))

@@ -69,7 +69,7 @@ def student(pretrained):
 
 @pytest.fixture(scope="session")
 def model_dir(student, tmp_path_factory):
-    from nersys.deploy.export import export
+    from nersys.ner.export import export
 
     folder = tmp_path_factory.mktemp("model")
     export(student, Decoder(0.4), TITLES[340:], [record.text for record in TITLES[:340]], 0.02, Folder.at(folder))

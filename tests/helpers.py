@@ -6,11 +6,12 @@ import random
 import torch
 
 from nersys.config.loading import override
-from nersys.config.schema import Config
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, Span
-from nersys.ner.bodies import Materials
-from nersys.ner.model import Schema, SpanModel
+from nersys.ner.bodies.base import Features
+from nersys.ner.config import Config
+from nersys.ner.model import SpanModel
+from nersys.ner.schema import Schema
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.sample.generate import make_titles
 
@@ -49,14 +50,14 @@ def recipe(*layers):
     return config.train
 
 
-def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64], materials=None):
+def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64], features=None):
     torch.manual_seed(0)
-    model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2, materials)
-    return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0, materials or Materials())
+    model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2, features)
+    return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0, features or Features())
 
 
 def write_jsonl(path, records):
-    lines = [{"text": text, "entities": [span._asdict() for span in spans]} for text, spans in records]
+    lines = [{"text": text, "entities": [span._asdict() for span in spans]} for text, spans, *_ in records]
     path.write_text("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines), "utf-8")
     return str(path)
 

@@ -49,7 +49,7 @@ def test_predicting_needs_neither_torch_nor_ray(model_dir, tmp_path):
     command, packages = light_install(tmp_path / "env", "predict")
     assert not {"torch", "ray", "transformers"} & packages
     assert "[华为 brand]" in run(command, "predict", model_dir, "--text", "华为手机", cwd=tmp_path).stdout
-    offsets = "import nersys.deploy.linker, tokenizers; tokenizers.Encoding.offsets"  # which a linker needs
+    offsets = "import nersys.inference.linking.linker, tokenizers; tokenizers.Encoding.offsets"  # which a linker needs
     assert run(command.with_name("python"), "-c", offsets, cwd=tmp_path).returncode == 0
     refusal = run(command, "fit", "--train", "train.txt", "--out", "run", cwd=tmp_path)
     assert (refusal.returncode, "light install" in refusal.stderr) == (2, True)

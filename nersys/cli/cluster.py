@@ -12,11 +12,11 @@ from nersys.cli.terminal import show_lines
 from nersys.cluster.head import require_free_port, start_head, stop_head
 from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect, has_cluster
-from nersys.config.schema import ResourceConfig
-from nersys.deploy.bundle import read_description
-from nersys.deploy.sessions import has_cuda
+from nersys.config.resources import ResourceConfig
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
+from nersys.inference.bundle import read_description
+from nersys.inference.sessions import has_cuda
 from nersys.pipeline.display import Display
 from nersys.storage import Folder
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from typing import Any
 
 from nersys.cli.files import note, read_options
-from nersys.deploy.evaluation import score_systems
+from nersys.inference.evaluation import score_systems
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from nersys.commands.explain import explain
 from nersys.formats.fields import text_in
 from nersys.formats.writing import open_output
-from nersys.pipeline.explain import explain
 from nersys.report.pages import explanation_page
 
 

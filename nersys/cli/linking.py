@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from nersys.cli.files import note, read_options, report_notes
-from nersys.deploy.evaluation import score_linker
-from nersys.deploy.linker import Linker, open_kb, write_kb
-from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
 from nersys.formats.jsonl import write_records
-from nersys.formats.mentions import read_documents
 from nersys.formats.reading import read_rows
 from nersys.formats.source import check_title
 from nersys.formats.writing import format_for, open_output
-from nersys.linking.kb import KnowledgeBase
+from nersys.inference.evaluation import score_linker
+from nersys.inference.linking.kb import KnowledgeBase
+from nersys.inference.linking.linker import Linker, open_kb, write_kb
+from nersys.inference.linking.mentions import read_documents
+from nersys.inference.predictor import Predictor
 
 _CHUNK_TEXTS = 4096
 

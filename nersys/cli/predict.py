@@ -7,11 +7,11 @@ from argparse import Namespace
 from collections.abc import Iterable
 
 from nersys.cli.files import read_options, report_notes
-from nersys.deploy.predictor import Predictor
-from nersys.deploy.streaming import tag_rows, write_tagged
 from nersys.errors import NersysError
 from nersys.formats.reading import read_rows
 from nersys.formats.source import Row, check_title
+from nersys.inference.predictor import Predictor
+from nersys.inference.streaming import tag_rows, write_tagged
 
 
 def run(args: Namespace) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nersys.cli.terminal import show_entities, show_table
 from nersys.config.loading import dump, parse_override
-from nersys.deploy.predictor import Predictor
+from nersys.inference.predictor import Predictor
 from nersys.pipeline.display import Display
 from nersys.pipeline.settings import Request
 from nersys.report.summary import comparison_rows, summary_rows

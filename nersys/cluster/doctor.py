@@ -21,9 +21,10 @@ from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources, on_node
 from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
-from nersys.config.schema import Optimization, ResourceConfig
-from nersys.deploy.sessions import onnxruntime
+from nersys.config.resources import ResourceConfig
+from nersys.config.schema import Optimization
 from nersys.errors import NersysError
+from nersys.inference.sessions import onnxruntime
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype
 

@@ -10,11 +10,12 @@ import torch
 from nersys.cluster.events import Event, Reporter
 from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
-from nersys.config.schema import Config, PretrainPhase
+from nersys.config.schema import PretrainPhase
 from nersys.data.corpus import Corpus
+from nersys.ner.bodies.lstm.elmo import BiLmTask
+from nersys.ner.bodies.ngram.vectors import ENCODED, WORDS, encode_words, learn_ngrams
+from nersys.ner.config import Config
 from nersys.nn.pretrained import Pretrained
-from nersys.pretrain.elmo import BiLmTask
-from nersys.pretrain.ngrams import ENCODED, WORDS, encode_words, learn_ngrams
 from nersys.pretrain.task import MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder

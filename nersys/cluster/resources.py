@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import ray
 
-from nersys.config.schema import Precision, ResourceConfig
+from nersys.config.resources import Precision, ResourceConfig
 from nersys.errors import NersysError
 from nersys.storage import Folder
 

@@ -15,12 +15,12 @@ from ray._common.network_utils import build_address
 
 import nersys
 from nersys.cluster.resources import Resources
-from nersys.deploy.api import build_api
-from nersys.deploy.bundle import contents
-from nersys.deploy.linker import Linker
-from nersys.deploy.predictor import Predictor
 from nersys.errors import NersysError
-from nersys.linking.kb import KnowledgeBase
+from nersys.inference.bundle import contents
+from nersys.inference.linking.kb import KnowledgeBase
+from nersys.inference.linking.linker import Linker
+from nersys.inference.predictor import Predictor
+from nersys.serving.api import build_api
 from nersys.storage import Folder
 
 _APPLICATION = "nersys"

@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from nersys.cluster.pool import map_shards
 from nersys.cluster.resources import Resources, check_storage
 from nersys.cluster.runtime import connect
-from nersys.config.schema import ResourceConfig
+from nersys.config.resources import ResourceConfig
 from nersys.data.tables import by_title
-from nersys.deploy.bundle import publish, read_description
-from nersys.deploy.predictor import Predictor, scores
-from nersys.deploy.sessions import has_cuda
 from nersys.errors import NersysError
 from nersys.formats.parquet import ENTITIES, write_parquet
 from nersys.formats.source import Row, chunks
+from nersys.inference.bundle import publish, read_description
+from nersys.inference.predictor import Predictor, scores
+from nersys.inference.sessions import has_cuda
 from nersys.storage import Folder
 
 _PART_ROWS = 8192

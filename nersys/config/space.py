@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from nersys.config.loading import PACKAGE, lookup, override, read_yaml
-from nersys.config.schema import Finetuning, Node, RunConfig
+from nersys.config.node import Node
+from nersys.config.schema import Finetuning, RunConfig
 from nersys.errors import NersysError
 
 # A wheel holds the spaces inside the package; a checkout has them at the top.

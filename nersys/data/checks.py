@@ -25,7 +25,7 @@ def _describe(name: str, contents: Contents, keys: list[str]) -> dict[str, Any]:
     # Copies may differ in spacing, so their labels are compared by what they cover.
     versions: dict[str, set[tuple[tuple[str, str], ...]]] = defaultdict(set)
     copies = Counter(keys)
-    for key, (text, spans) in zip(keys, records, strict=True):
+    for key, (text, spans, *_) in zip(keys, records, strict=True):
         if copies[key] > 1:
             versions[key].add(tuple((title_key(text[s.start : s.end]), s.label) for s in sorted(spans)))
     conflicts = {key: r.text for key, r in zip(keys, records, strict=True) if len(versions.get(key, ())) > 1}

@@ -25,16 +25,12 @@ class Record(NamedTuple):
 
     text: str
     spans: tuple[Span, ...] = ()
-
-
-class Partial(Record):
-    """A title that may hold entities beyond its spans, as when word lists have labelled it."""
-
-    __slots__ = ()
+    partial: bool = False  # whether it may hold entities beyond its spans, as when word lists have labelled it
+    whole_for: tuple[str, ...] = ()  # the types of which a partial title is known to hold no more
 
 
 def are_partial(records: Sequence[Record]) -> Bools:
-    return np.array([isinstance(record, Partial) for record in records], np.bool_)
+    return np.array([record.partial for record in records], np.bool_)
 
 
 class Entity(TypedDict):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nersys.data.spans import Partial
+from nersys.data.spans import Record
 from nersys.data.tokenizer import Tokens, fold_text
 
 
@@ -19,14 +19,14 @@ def segment(folded: str) -> list[str]:
     return words
 
 
-def without_fragments(record: Partial) -> Partial:
+def without_fragments(record: Record) -> Record:
     """A match of one character, such as the 灯 of 灯泡, is nearly always wrong unless it is a word, and no digit."""
-    text, spans = record
+    text, spans, *_ = record
     if all(end - start > 1 for start, end, _ in spans):
         return record
     edges = {0, *itertools.accumulate(map(len, segment(fold_text(text))))}
     kept = (s for s in spans if s.end - s.start > 1 or ({s.start, s.end} <= edges and not text[s.start].isdigit()))
-    return Partial(text, tuple(kept))
+    return record._replace(spans=tuple(kept))
 
 
 class Vocabulary:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from nersys.data import checks
-from nersys.data.spans import Partial, Record
+from nersys.data.spans import Record
 from nersys.errors import NersysError
 from nersys.formats import columns, delimited, jsonl, parquet
 from nersys.formats.source import PARTIAL, ReadOptions, Row, Source, check_title, find_sources
@@ -69,7 +69,7 @@ def read_rows(
 
 
 def as_records(rows: Iterable[Row]) -> list[Record]:
-    return [(Partial if str(r.columns.get(PARTIAL)).lower() == "true" else Record)(r.text, r.spans) for r in rows]
+    return [Record(r.text, r.spans, str(r.columns.get(PARTIAL)).lower() == "true") for r in rows]
 
 
 def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter[str] | None = None) -> list[Record]:

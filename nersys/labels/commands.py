@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nersys.data.spans import Partial, Record, are_partial
+from nersys.data.spans import Record, are_partial
 from nersys.data.splits import keys_of
 from nersys.data.tables import from_table
 from nersys.errors import NersysError
@@ -81,23 +81,23 @@ def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mappin
     notes: dict[int, list[str]] = defaultdict(list)
     for doubt in doubts:
         notes[doubt.row].append(doubt.describe(train[doubt.row].text))
-    rows = [Row(*train[i], {"doubts": "; ".join(found)}) for i, found in notes.items()][:top]
+    rows = [Row(train[i].text, train[i].spans, {"doubts": "; ".join(found)}) for i, found in notes.items()][:top]
     if top is None:  # with all the rest, the file can take the place of the one that the run was given
         rest = [record for i, record in enumerate(train) if i not in notes]
         rest += titles_of(run, "dev") if dev_was_held_out(run) else []
-        rows += [Row(*record, {"doubts": ""}) for record in rest if not isinstance(record, Partial)]
+        rows += [Row(record.text, record.spans, {"doubts": ""}) for record in rest if not record.partial]
     write_rows(rows, out, to)
     return [{**doubt._asdict(), "text": train[doubt.row].text} for doubt in doubts]
 
 
 def suggest(model: str, rows: Iterable[Row], count: int, exclude: Sequence[str], out: str | None, to: str) -> list[str]:
     """Gives the titles written. Those that people labelled for the model's run are left out, like `exclude`'s."""
-    from nersys.deploy.predictor import Predictor
-    from nersys.deploy.streaming import tag_rows
+    from nersys.inference.predictor import Predictor
+    from nersys.inference.streaming import tag_rows
 
     predictor, run = Predictor.load(model), run_at(model)
     own = [*titles_of(run, "train"), *titles_of(run, "dev")] if run.has(f"data/{MANIFEST}") else []
-    known = keys_of(record for record in own if not isinstance(record, Partial))
+    known = keys_of(record for record in own if not record.partial)
     known |= keys_of(row for file in exclude for row in read_rows(file))
     chosen = choose(tag_rows(predictor, rows, with_spans=True), count, known)
     _write_for_tool(chosen, out, to)

@@ -1,1 +1,1 @@
-"""Entity linking. Only `model`, `task` and `distill` need torch."""
+"""The linking task: its settings, networks, stages, export and report."""

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nersys.data.documents import Belief, is_nil, right_answers
-from nersys.linking.scoring import is_right
+from nersys.inference.linking.documents import Belief, is_nil, right_answers
+from nersys.inference.linking.scoring import is_right
 
 
 class Doubt(NamedTuple):

@@ -6,14 +6,22 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from nersys.config.linking import LinkRecipe
 from nersys.data.batching import Shards, spread
 from nersys.data.corpus import Corpus
-from nersys.data.documents import Belief, Document, beliefs_in, certain, documents_in, documents_table, mixed
 from nersys.data.splits import turns
-from nersys.linking.lessons import Lessons
+from nersys.inference.linking.documents import (
+    Belief,
+    Document,
+    beliefs_in,
+    certain,
+    documents_in,
+    documents_table,
+    mixed,
+)
+from nersys.linking.config import LinkRecipe
+from nersys.linking.examples import LinkExamples
 from nersys.linking.model import LinkModel
-from nersys.linking.task import Course, LinkTask
+from nersys.linking.task import LinkData, LinkTask
 from nersys.nn.pretrained import Pretrained
 
 
@@ -32,7 +40,7 @@ def soft_labels(per_text: int | None, teachers: Sequence[LinkModel], shard: pa.T
 
 
 def student_task(
-    course: Course,
+    data: LinkData,
     recipe: LinkRecipe,
     pretrained: Pretrained,
     out_of_fold: pa.Table,
@@ -42,21 +50,21 @@ def student_task(
     seed: int,
 ) -> LinkTask:
     train, weights = documents_in(out_of_fold), (gold_weight, 1 - gold_weight)
-    model = course.start(recipe, pretrained, train)
+    model = data.start(recipe, pretrained, train)
     targets = [
         [mixed([certain(span.label), belief], weights) for span, belief in zip(document.spans, beliefs, strict=True)]
         for document, beliefs in zip(train, beliefs_in(out_of_fold), strict=True)
     ]
-    gold, names = course.lessons(model, train, targets), list(soft.sizes)
+    gold, names = data.examples(model, train, targets), list(soft.sizes)
     parts = spread(len(gold), 1, len(names))
 
-    def load(shard: int) -> Lessons:
-        lessons = [gold[i] for i in parts[shard]]
+    def load(shard: int) -> LinkExamples:
+        examples = [gold[i] for i in parts[shard]]
         if names:
             table = soft.folder.read_table(names[shard])
             for document, beliefs in zip(documents_in(table), beliefs_in(table), strict=True):
-                lessons.append(list(zip(model.finder.questions(document), beliefs, strict=True)))
-        return Lessons(lessons, model.typesetter, model.finder.kb)
+                examples.append(list(zip(model.finder.questions(document), beliefs, strict=True)))
+        return LinkExamples(examples, model.featurizer, model.finder.kb)
 
     sizes = [len(part) + size for part, size in zip(parts, soft.sizes.values() or [0], strict=True)]
     return LinkTask(model, Shards(sizes, load), dev, seed)

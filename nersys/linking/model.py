@@ -10,16 +10,26 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from nersys.config.linking import LinkRecipe
-from nersys.data.documents import Document
 from nersys.data.spans import Ints
 from nersys.errors import NersysError
-from nersys.linking.candidates import Finder
-from nersys.linking.features import BUCKETS, FEATURES
-from nersys.linking.kb import KnowledgeBase
-from nersys.linking.layout import TOP, Feed, Layout, Passage, Passages, Reading, Typesetter, distinct, recall
-from nersys.linking.verdicts import Verdict, decide
-from nersys.nn.linking import EntityReader, LinkHeads, PassageReader, runs_by_layer
+from nersys.inference.linking.candidates import Finder
+from nersys.inference.linking.documents import Document
+from nersys.inference.linking.features import BUCKETS, FEATURES
+from nersys.inference.linking.kb import KnowledgeBase
+from nersys.inference.linking.layout import (
+    TOP,
+    Featurizer,
+    Feed,
+    InputSpec,
+    Layout,
+    Passage,
+    Passages,
+    distinct,
+    recall,
+)
+from nersys.inference.linking.verdicts import Verdict, decide
+from nersys.linking.config import LinkRecipe
+from nersys.linking.networks import EntityReader, LinkHeads, PassageReader, runs_by_layer
 from nersys.nn.pretrained import Pretrained, blank_transformer
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
@@ -41,14 +51,14 @@ def check_encoder(pretrained: Pretrained) -> None:
 class LinkModel(Network):
     recipe: LinkRecipe
 
-    def __init__(self, recipe: LinkRecipe, typesetter: Typesetter, finder: Finder, transformer: Any) -> None:
+    def __init__(self, recipe: LinkRecipe, featurizer: Featurizer, finder: Finder, transformer: Any) -> None:
         super().__init__()
-        self.recipe, self.typesetter, self.finder = recipe, typesetter, finder
+        self.recipe, self.featurizer, self.finder = recipe, featurizer, finder
         shared = recipe.reader.type == "shared"
         self.body = PassageReader(transformer)
         self.entity_reader = EntityReader(transformer, recipe.reader.entity_layers) if shared else None
         self._known: dict[Passage, Tensor] = {}
-        self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(typesetter.reading.types), TOP)
+        self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(featurizer.spec.types), TOP)
 
     @classmethod
     def start(
@@ -56,8 +66,8 @@ class LinkModel(Network):
     ) -> LinkModel:
         reader, transformer = recipe.reader, pretrained.masked_lm(recipe.reader.layers).base_model
         sizes = reader.text_tokens, reader.entity_tokens
-        reading = Reading(reader.type == "shared", *sizes, transformer.config.boundary_token_ids, types, nil_types)
-        return cls(recipe, Typesetter(reading, pretrained.folder.read(TOKENIZER).decode()), finder, transformer)
+        spec = InputSpec(reader.type == "shared", *sizes, transformer.config.boundary_token_ids, types, nil_types)
+        return cls(recipe, Featurizer(spec, pretrained.folder.read(TOKENIZER).decode()), finder, transformer)
 
     @property
     def embedding(self) -> nn.Embedding:
@@ -86,18 +96,18 @@ class LinkModel(Network):
     def decide(self, documents: Sequence[Document]) -> list[list[Verdict]]:
         return decide(
             [self.finder.questions(document) for document in documents],
-            self.typesetter,
+            self.featurizer,
             lambda layout: [logits.cpu().numpy() for logits in self.forward(layout)],
             self.recipe.nil.type,
         )
 
     def description(self) -> dict[str, Any]:
         """What an exported linker needs to know too."""
-        return {"reading": self.typesetter.reading, "finder": {"most": self.finder.most, "fuzzy": self.finder.fuzzy}}
+        return {"reading": self.featurizer.spec, "finder": {"most": self.finder.most, "fuzzy": self.finder.fuzzy}}
 
     def save(self, folder: Folder) -> None:
         folder.write("weights.safetensors", safetensors.torch.save(self.state_dict()))
-        folder.write(TOKENIZER, self.typesetter.tokenizer_json.encode())
+        folder.write(TOKENIZER, self.featurizer.tokenizer_json.encode())
         folder.write_json("history.json", self.finder.history)
         more = {"recipe": self.recipe.model_dump(), "transformer": self.body.encoder.config.to_dict()}
         folder.write_json("network.json", self.description() | more)
@@ -105,8 +115,8 @@ class LinkModel(Network):
     @classmethod
     def load(cls, folder: Folder, kb: KnowledgeBase) -> LinkModel:
         saved = folder.read_json("network.json")
-        typesetter = Typesetter(Reading(**saved["reading"]), folder.read(TOKENIZER).decode())
+        featurizer = Featurizer(InputSpec(**saved["reading"]), folder.read(TOKENIZER).decode())
         finder = Finder(kb, **saved["finder"], history=folder.read_json("history.json"))
-        model = cls(LinkRecipe(**saved["recipe"]), typesetter, finder, blank_transformer(saved["transformer"]))
+        model = cls(LinkRecipe(**saved["recipe"]), featurizer, finder, blank_transformer(saved["transformer"]))
         model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
         return model.eval()

@@ -9,16 +9,16 @@ from typing import Any
 import pyarrow as pa
 from torch import Tensor
 
-from nersys.config.linking import KbConfig, LinkRecipe
 from nersys.data.batching import Shards
-from nersys.data.documents import Belief, Document, certain, documents_table
 from nersys.data.spans import Ints
-from nersys.linking.candidates import Finder
-from nersys.linking.kb import SUFFIX, KnowledgeBase
-from nersys.linking.lessons import Lesson, Lessons, kb_lessons
+from nersys.inference.linking.candidates import Finder
+from nersys.inference.linking.documents import Belief, Document, certain, documents_table
+from nersys.inference.linking.kb import SUFFIX, KnowledgeBase
+from nersys.inference.linking.scoring import answer_counts
+from nersys.linking.config import KbConfig, LinkRecipe
+from nersys.linking.examples import LinkExample, LinkExamples, kb_examples
 from nersys.linking.model import LinkModel
-from nersys.linking.scoring import answer_counts
-from nersys.nn.linking import link_loss
+from nersys.linking.networks import link_loss
 from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder
 from nersys.training.device import to_device
@@ -28,23 +28,23 @@ KB_FILE = f"entities{SUFFIX}"
 
 
 @dataclass(frozen=True)
-class LinkTask(Supervised[Document, Lessons]):
+class LinkTask(Supervised[Document, LinkExamples]):
     model: LinkModel
-    shards: Shards[Lessons]
+    shards: Shards[LinkExamples]
     dev: Sequence[Document]
     seed: int
 
     def steps_per_epoch(self) -> int:
         return self.shards.steps_per_epoch(self.model.recipe.batch_size)
 
-    def batches(self, skip: int) -> Iterator[Lessons]:
+    def batches(self, skip: int) -> Iterator[LinkExamples]:
         picks = self.shards.picks(self.model.recipe.batch_size, self.seed, skip)
-        return (lessons.take(rows) for lessons, rows in picks)
+        return (examples.take(rows) for examples, rows in picks)
 
-    def normaliser(self, batch: Lessons) -> float:
+    def normaliser(self, batch: LinkExamples) -> float:
         return 4.0 * self.model.recipe.batch_size  # a constant, so that a mention weighs the same in any batch
 
-    def loss(self, forward: Callable[..., Any], batch: Lessons, progress: float, clean: bool = True) -> Tensor:
+    def loss(self, forward: Callable[..., Any], batch: LinkExamples, progress: float, clean: bool = True) -> Tensor:
         layout, targets = batch.arrays
         grid, chances, types = to_device(self.model, layout.options["grid"], *targets)
         return link_loss(forward(layout), grid, chances, types, self.model.recipe.type_weight)
@@ -57,7 +57,7 @@ class LinkTask(Supervised[Document, Lessons]):
 
 
 @dataclass(frozen=True)
-class Course:
+class LinkData:
     """What all the linkers of a run have in common."""
 
     kb_folder: Folder
@@ -73,16 +73,20 @@ class Course:
         finder = Finder(KnowledgeBase.open(self.kb_folder, KB_FILE), self.config.candidates, self.config.fuzzy)
         return LinkModel.start(recipe, pretrained, finder.remembering(train), self.types, self.nil_types)
 
-    def lessons(self, model: LinkModel, train: Sequence[Document], beliefs: Sequence[Sequence[Belief]]) -> list[Lesson]:
+    def examples(
+        self, model: LinkModel, train: Sequence[Document], beliefs: Sequence[Sequence[Belief]]
+    ) -> list[LinkExample]:
         """The training texts, and at most twice as many sentences from the KB."""
         questions = model.finder.training_questions(train, model.recipe.forget)
-        own: list[Lesson] = [list(zip(*pair, strict=True)) for pair in zip(questions, beliefs, strict=True) if pair[0]]
+        own: list[LinkExample] = [
+            list(zip(*pair, strict=True)) for pair in zip(questions, beliefs, strict=True) if pair[0]
+        ]
         count = min(model.recipe.kb_examples, 2 * len(own))
-        return own + kb_lessons(model.finder.kb, count, self.nil_types, self.held_out)
+        return own + kb_examples(model.finder.kb, count, self.nil_types, self.held_out)
 
     def teacher(
         self, recipe: LinkRecipe, pretrained: Pretrained, train: Sequence[Document], dev: Sequence[Document], seed: int
     ) -> LinkTask:
         model = self.start(recipe, pretrained, train)
-        lessons = self.lessons(model, train, [[certain(span.label) for span in document.spans] for document in train])
-        return LinkTask(model, Shards.of(Lessons(lessons, model.typesetter, model.finder.kb)), dev, seed)
+        examples = self.examples(model, train, [[certain(span.label) for span in document.spans] for document in train])
+        return LinkTask(model, Shards.of(LinkExamples(examples, model.featurizer, model.finder.kb)), dev, seed)

@@ -1,1 +1,1 @@
-"""The span-extraction task, for teachers and students alike."""
+"""The extraction task: its settings, networks, stages, export and report."""

@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from nersys.config.schema import Config, DistillConfig
 from nersys.data.batching import Examples, Shards, spread
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, SpanTable, are_partial
 from nersys.data.splits import turns
 from nersys.data.tables import from_table, to_table
-from nersys.ner.bodies import Materials
-from nersys.ner.model import Schema, SpanModel
+from nersys.ner.bodies.base import Features
+from nersys.ner.config import Config, DistillConfig
+from nersys.ner.model import SpanModel
+from nersys.ner.schema import Schema
 from nersys.ner.task import SpanTask, examples_for
 from nersys.nn.pretrained import Pretrained
 
@@ -43,7 +44,7 @@ def student_shards(
     """Each shard of soft labels with an equal part of the labelled titles."""
     labels = model.schema.labels
     given = SpanTable.from_records(gold, labels)
-    # Where partial labels say nothing, the teachers have the whole say.
+    # Where partial labels say nothing, the out-of-fold predictions get the full weight.
     unsaid = are_partial(gold)[out_of_fold.row] & ~out_of_fold.touching(given)
     weighted = [(given, config.gold_weight), (out_of_fold[~unsaid], 1 - config.gold_weight), (out_of_fold[unsaid], 1)]
     targets = SpanTable.concat([replace(t, prob=t.prob * np.float32(weight)) for t, weight in weighted]).sorted()
@@ -69,10 +70,10 @@ def student_task(
     out_of_fold: SpanTable,
     soft: Corpus,
     real: Corpus,
-    materials: Materials,
+    features: Features,
 ) -> SpanTask:
     """The vocabulary comes from `real` titles, because recombined ones would leave no character rare."""
     texts = [record.text for record in train] + real.first(config.distill.titles).sample(_VOCABULARY_TITLES)
-    model = SpanModel.start(config.student, schema, pretrained, texts, materials)
+    model = SpanModel.start(config.student, schema, pretrained, texts, features)
     shards = student_shards(model, train, out_of_fold, soft, config.distill)
-    return SpanTask(model, shards, dev, decoder, config.seed, materials)
+    return SpanTask(model, shards, dev, decoder, config.seed, features)

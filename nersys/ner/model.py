@@ -3,41 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from nersys.config.schema import Recipe
 from nersys.data.spans import Ints, SpanTable
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.windows import find_spans, from_candidates
-from nersys.ner.bodies import Materials, WordLists, build_body, start_body
-from nersys.nn.encoder import EncoderNetwork
+from nersys.ner.bodies.base import Features, WordLists
+from nersys.ner.bodies.network import BodyNetwork
+from nersys.ner.config import Recipe
+from nersys.ner.schema import Schema
 from nersys.nn.heads import band_mask, head_class
 from nersys.nn.losses import Targets, rdrop_loss
-from nersys.nn.pretrained import Pretrained, blank_transformer
+from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
 from nersys.training.supervised import Network
 
 
-@dataclass(frozen=True)
-class Schema:
-    """What all the models of a run have in common."""
-
-    labels: list[str]
-    window: int
-    max_width: int
-
-
 class SpanModel(Network):
     recipe: Recipe
 
-    def __init__(self, recipe: Recipe, schema: Schema, body: Any, tokenizer: Tokenizer, words: WordLists) -> None:
+    def __init__(
+        self, recipe: Recipe, schema: Schema, body: BodyNetwork, tokenizer: Tokenizer, words: WordLists
+    ) -> None:
         super().__init__()
         self.recipe, self.schema, self.body, self.tokenizer, self.words = recipe, schema, body, tokenizer, words
         self.head = head_class(recipe.head.type)(body.width, len(schema.labels), schema.max_width, recipe.head.size)
@@ -49,9 +41,9 @@ class SpanModel(Network):
         schema: Schema,
         pretrained: Pretrained,
         texts: Sequence[str],
-        materials: Materials | None = None,
+        features: Features | None = None,
     ) -> SpanModel:
-        return cls(recipe, schema, *start_body(recipe.body, pretrained, texts, materials or Materials()))
+        return cls(recipe, schema, *recipe.body.network().start(recipe.body, pretrained, texts, features or Features()))
 
     def forward(
         self, ids: Tensor, lengths: Tensor, targets: Targets, rdrop: float, trust: Tensor | None = None
@@ -87,17 +79,15 @@ class SpanModel(Network):
         return from_candidates(spans.cpu().numpy(), probs.cpu().numpy(), floor)
 
     def save(self, folder: Folder) -> None:
-        transformer = self.body.encoder.config.to_dict() if isinstance(self.body, EncoderNetwork) else None
         folder.write("weights.safetensors", safetensors.torch.save(self.state_dict()))
         description = {"recipe": self.recipe.model_dump(), "schema": self.schema, "tokenizer": self.tokenizer.to_json()}
-        folder.write_json("network.json", {**description, "transformer": transformer, "words": self.words})
+        folder.write_json("network.json", {**description, "transformer": self.body.transformer(), "words": self.words})
 
     @classmethod
     def load(cls, folder: Folder) -> SpanModel:
         saved = folder.read_json("network.json")
-        transformer = saved["transformer"] and blank_transformer(saved["transformer"])
         recipe, tokenizer, words = Recipe(**saved["recipe"]), Tokenizer(**saved["tokenizer"]), saved.get("words", ())
-        body = build_body(recipe.body, tokenizer, transformer, words)
+        body = recipe.body.network().blank(recipe.body, tokenizer, words, saved["transformer"])
         model = cls(recipe, Schema(**saved["schema"]), body, tokenizer, words)
         model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
         return model.eval()

@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from nersys.config.schema import AugmentConfig, Recipe
-from nersys.data.augmentation import Augmenter
 from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Ints, Partial, Record, SpanTable, are_partial
+from nersys.data.spans import Ints, Record, SpanTable, are_partial
 from nersys.data.tables import to_table
-from nersys.ner.bodies import Materials
-from nersys.ner.model import Schema, SpanModel
+from nersys.ner.augmentation import Augmenter
+from nersys.ner.bodies.base import Features
+from nersys.ner.config import AugmentConfig, Recipe
+from nersys.ner.model import SpanModel
+from nersys.ner.schema import Schema
 from nersys.nn.losses import Targets
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.vectors import Vectors
@@ -44,7 +45,7 @@ class SpanTask(Supervised[Record, Batch]):
     dev: Sequence[Record]
     decoder: Decoder
     seed: int
-    materials: Materials = Materials()  # noqa: RUF009
+    features: Features = Features()  # noqa: RUF009
 
     def steps_per_epoch(self) -> int:
         return self.shards.steps_per_epoch(self.model.recipe.batch_size)
@@ -52,7 +53,7 @@ class SpanTask(Supervised[Record, Batch]):
     @cached_property
     def _augmenter(self) -> Augmenter:
         config, schema = self.model.recipe.augment, self.model.schema
-        synonyms = Vectors.load(self.materials.vectors["words"]).synonyms() if config.synonyms else {}
+        synonyms = Vectors.load(self.features.vectors["words"]).synonyms() if config.synonyms else {}
         return Augmenter(config, self.model.tokenizer, synonyms, schema.window, schema.max_width)
 
     def batches(self, skip: int) -> Iterator[Batch]:
@@ -83,7 +84,7 @@ class SpanTask(Supervised[Record, Batch]):
         return bool(self.model.recipe.pseudo.titles)
 
     def pseudo_labelled(self) -> list[Record]:
-        config, corpus, labels = self.model.recipe.pseudo, self.materials.unlabeled, self.model.schema.labels
+        config, corpus, labels = self.model.recipe.pseudo, self.features.unlabeled, self.model.schema.labels
         texts = corpus.sample(config.titles)[: config.titles] if corpus else []
         found = self.decoder(self.model.find(texts, self.decoder.threshold))
         sure, doubted = (
@@ -91,9 +92,7 @@ class SpanTask(Supervised[Record, Batch]):
             for keep in (found.prob >= config.confidence, found.prob < config.confidence)
         )
         titles = zip(texts, sure, doubted, strict=True)
-        return [
-            (Partial if rest else Record)(text, tuple(kept)) for text, kept, rest in titles if len(kept) > len(rest)
-        ]
+        return [Record(text, tuple(kept), bool(rest)) for text, kept, rest in titles if len(kept) > len(rest)]
 
     def dev_counts(self) -> Ints:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)
@@ -108,12 +107,12 @@ class SpanTask(Supervised[Record, Batch]):
 def teacher_task(
     schema: Schema,
     decoder: Decoder,
-    materials: Materials,
+    features: Features,
     recipe: Recipe,
     pretrained: Pretrained,
     train: Sequence[Record],
     dev: Sequence[Record],
     seed: int,
 ) -> SpanTask:
-    model = SpanModel.start(recipe, schema, pretrained, [record.text for record in train], materials)
-    return SpanTask(model, gold_shards(model, train), dev, decoder, seed, materials)
+    model = SpanModel.start(recipe, schema, pretrained, [record.text for record in train], features)
+    return SpanTask(model, gold_shards(model, train), dev, decoder, seed, features)

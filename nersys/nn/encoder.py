@@ -1,4 +1,4 @@
-"""A pretrained transformer, read one character a token, with an optional BiLSTM on top."""
+"""Padding masks, the inputs of a transformer that reads one character a token, and a BiLSTM."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from nersys.config.schema import EncoderBody
-from nersys.nn.dropout import Dropout, use_cheap_dropout
 
 
 def length_mask(ids: Tensor, lengths: Tensor) -> Tensor:
@@ -49,31 +46,3 @@ class BiLstm(nn.Module):
             x = torch.cat([forwards(x)[0], reverse(backwards(reverse(x))[0])], dim=-1)
         projected: Tensor = self.project(x)
         return projected
-
-
-class EncoderNetwork(nn.Module):
-    """`dropout(h + BiLSTM(h))` over a transformer's hidden states `h`."""
-
-    def __init__(self, config: EncoderBody, transformer: Any) -> None:
-        super().__init__()
-        use_cheap_dropout(transformer)
-        self.encoder = transformer
-        self.width: int = transformer.config.hidden_size
-        size = config.lstm_size or self.width // 2
-        self.lstm = BiLstm(self.width, size, config.lstm_layers) if config.lstm_layers else None
-        self.dropout = Dropout(config.dropout)
-
-    @property
-    def characters(self) -> nn.Embedding:
-        embedding: nn.Embedding = self.encoder.get_input_embeddings()
-        return embedding
-
-    @property
-    def inputs(self) -> tuple[nn.Module, int]:
-        return self.characters, 1
-
-    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        hidden = self.encoder(**transformer_inputs(self.encoder, ids, lengths)).last_hidden_state[:, 1:-1]
-        if self.lstm is not None:
-            hidden = hidden + self.lstm(hidden, lengths)
-        return self.dropout.forward(hidden)

@@ -9,12 +9,12 @@ from nersys.cluster.resources import Resources, check_storage
 from nersys.cluster.runtime import connect
 from nersys.config.loading import dump, override
 from nersys.config.schema import RunConfig
-from nersys.deploy.bundle import publish
+from nersys.inference.bundle import publish
+from nersys.linking.stages import LinkSteps
+from nersys.ner.stages import SpanSteps
 from nersys.pipeline.display import Display
-from nersys.pipeline.link_steps import LinkSteps
 from nersys.pipeline.lock import exclusive
 from nersys.pipeline.settings import Plan
-from nersys.pipeline.span_steps import SpanSteps
 from nersys.pipeline.stages import RunFolder
 from nersys.pipeline.steps import Steps
 from nersys.runs import CONFIG, SUMMARY

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nersys.config.linking import LinkConfig
 from nersys.config.loading import flatten, override, parse_yaml, preset_config, read_yaml
-from nersys.config.schema import CompactBody, Config, EncoderBody, NgramBody, Recipe, ResourceConfig, RunConfig
+from nersys.config.resources import ResourceConfig
+from nersys.config.schema import RunConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
-from nersys.pipeline.previous import inherit
+from nersys.linking.config import LinkConfig
+from nersys.ner.config import Config, Recipe
+from nersys.ner.previous import inherit
 from nersys.pipeline.stages import check_run_folder
 from nersys.runs import CONFIG
 from nersys.storage import Folder
@@ -53,8 +55,7 @@ def _absolute(config: RunConfig) -> RunConfig:
 
 def _check_recipes(config: Config, teachers: Sequence[Any]) -> None:
     student: Recipe = config.student
-    exports = isinstance(student.body, EncoderBody | CompactBody | NgramBody)
-    if not exports or student.head.type == "crf" or student.pseudo.titles:
+    if not student.body.exportable or student.head.type == "crf" or student.pseudo.titles:
         raise NersysError(
             "The student learns from soft labels and is exported, so it needs the encoder, compact or ngram body, "
             "a head other than crf, and no pseudo-labels. Set these under `train`, for the teachers."

@@ -16,7 +16,7 @@ from nersys.data.spans import Floats, Ints
 from nersys.data.tokenizer import Tokenizer, fold_text
 from nersys.data.words import segment
 from nersys.errors import NersysError
-from nersys.nn.recurrent import VECTOR_SCALE, VECTOR_SIZE
+from nersys.nn.embeddings import VECTOR_SCALE, VECTOR_SIZE
 from nersys.pretrain.cooccurrence import GAP, WINDOW, count_vectors
 from nersys.pretrain.skipgram import skipgram_vectors
 from nersys.storage import Folder
@@ -62,7 +62,7 @@ def principal_components(values: Floats, size: int, power: float = 1) -> Floats:
     if len(values) > 1:
         left, singular, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
         components[:, : len(singular)] = (left * singular**power)[:, :size]
-        components *= VECTOR_SCALE / max(components.std(), 1e-12)
+        components *= VECTOR_SCALE / np.maximum(components.std(), 1e-12)
     return components
 
 

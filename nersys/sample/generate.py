@@ -62,5 +62,5 @@ def make_titles(count: int, seed: int) -> list[Record]:
 
 if __name__ == "__main__":
     here = Path(__file__).parent
-    write_rows((Row(*record) for record in make_titles(600, seed=1)), str(here / "train.jsonl"))
+    write_rows((Row(record.text, record.spans) for record in make_titles(600, seed=1)), str(here / "train.jsonl"))
     (here / "unlabeled.txt").write_text("".join(f"{record.text}\n" for record in make_titles(3000, seed=2)), "utf-8")

@@ -9,9 +9,9 @@ import pytest
 
 import nersys
 from nersys.data.spans import Record, Span
-from nersys.deploy.streaming import tag_rows
 from nersys.formats.reading import read_records
 from nersys.formats.source import Row
+from nersys.inference.streaming import tag_rows
 from tests.helpers import TITLES, write_jsonl
 
 TEXTS = ["华为手机", "", "  李宁 卫衣\u2028黑色 ", "=1+1 海尔冰箱"]
@@ -82,7 +82,7 @@ def test_a_model_and_its_predictions_score_the_same(cli, model_dir, gold, tmp_pa
 
 
 def test_two_systems_are_compared_in_pairs_and_slowness_is_penalised(cli, model_dir, gold, tmp_path):
-    halved = write_jsonl(tmp_path / "p.jsonl", [Record(text, spans[::2]) for text, spans in TITLES[340:]])
+    halved = write_jsonl(tmp_path / "p.jsonl", [Record(text, spans[::2]) for text, spans, *_ in TITLES[340:]])
     result = json.loads(cli("evaluate", gold, "--pred", halved, "--model", model_dir, "--latency-ms", 560, "--json")[1])
     first, second = result["systems"]
     assert 0 < result["difference"]["low"] < second["f1"] - first["f1"] < result["difference"]["high"]

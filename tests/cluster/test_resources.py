@@ -9,7 +9,7 @@ from nersys.cluster.doctor import _inspect, judge_node
 from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
-from nersys.config.schema import ResourceConfig
+from nersys.config.resources import ResourceConfig
 from nersys.errors import NersysError
 
 ROOT = Path(__file__).parents[2]

@@ -11,10 +11,10 @@ from nersys.cluster.resources import Slot
 from nersys.cluster.search import _Asha, search
 from nersys.cluster.study import Study, Trial
 from nersys.config.loading import override
-from nersys.config.schema import Config
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder
-from nersys.ner.bodies import Materials
+from nersys.ner.bodies.base import Features
+from nersys.ner.config import Config
 from nersys.ner.task import teacher_task
 from nersys.storage import Folder
 from tests.helpers import COMPACT, PLAIN, SCHEMA, TITLES
@@ -30,7 +30,7 @@ def test_the_search_recovers_from_a_bad_default_and_resumes(ray_cluster, pretrai
     space = "train.lr: {choices: [1e-2, 1e-5, 1e30]}"
     settings = {"train.lr": 1e-7, "train.epochs": 4, "train.evaluations": 4, "tune.trials": 7}
 
-    teacher = partial(teacher_task, SCHEMA, Decoder(0.4), Materials())
+    teacher = partial(teacher_task, SCHEMA, Decoder(0.4), Features())
 
     def run():
         study = study_of(tmp_path, space, **settings)

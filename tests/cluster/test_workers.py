@@ -15,7 +15,7 @@ from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.batching import Examples, Shards
 from nersys.data.corpus import Corpus
 from nersys.data.tokenizer import title_key
-from nersys.pipeline.inputs import RawTitles
+from nersys.ner.inputs import RawTitles
 from nersys.pretrain.task import MlmTask
 from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from nersys.config.linking import LinkConfig
+from nersys.commands.reference import page
 from nersys.config.loading import PRESETS, dump, override, parse_override, parse_yaml, preset_config
-from nersys.config.reference import page
-from nersys.config.schema import Config
 from nersys.config.space import Space
 from nersys.errors import NersysError
+from nersys.linking.config import LinkConfig
+from nersys.ner.config import Config
 
 
 @pytest.mark.parametrize("defaults", [Config(), LinkConfig()], ids=["ner", "link"])

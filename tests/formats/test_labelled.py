@@ -158,7 +158,7 @@ def test_every_format_gives_back_what_was_written(tmp_path, format, seed):
     rng = random.Random(seed)
     records = [random_record(rng) for _ in range(40)]
     path = str(tmp_path / f"out.{format}")
-    write_rows((Row(*record) for record in records), path, format)
+    write_rows((Row(record.text, record.spans) for record in records), path, format)
     assert read_records(path) == records
 
 

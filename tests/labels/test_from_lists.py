@@ -7,13 +7,13 @@ import yaml
 
 import nersys
 from nersys.config.loading import override
-from nersys.config.schema import Config
-from nersys.data.spans import Partial, Record, Span, SpanTable
+from nersys.data.spans import Record, Span, SpanTable
 from nersys.formats.reading import read_records
 from nersys.formats.source import Row
 from nersys.labels.choosing import choose
 from nersys.labels.doubts import rank_doubts
-from nersys.pipeline.inputs import load_inputs
+from nersys.ner.config import Config
+from nersys.ner.inputs import load_inputs
 from nersys.storage import Folder
 from tests.helpers import TITLES, write_jsonl
 
@@ -33,7 +33,7 @@ def first(ray_cluster, files, tmp_path_factory):
     lists = {name: folder / f"{name}.txt" for name in ("brand", "product")}
     for name, file in lists.items():
         file.write_text(
-            "\n".join(t[a:b] for t, spans in TITLES[:60] for a, b, label in spans if label == name), "utf-8"
+            "\n".join(t[a:b] for t, spans, *_ in TITLES[:60] for a, b, label in spans if label == name), "utf-8"
         )
     nersys.label(files["train"], folder / "partial.jsonl", lists=lists)
     changes = {"train": TEACHER, "pretrain.dapt.epochs": 0, "pretrain.tapt.epochs": 0, "vectors.elmo.epochs": 1}
@@ -116,15 +116,15 @@ def test_the_chosen_titles_are_uncertain_and_unlike_each_other():
 
 def test_later_labels_replace_earlier_ones_but_partial_ones_never_replace_gold(tmp_path):
     def write(name, records, **fields):
-        lines = [{"text": text, "label": spans, **fields} for text, spans in records]
+        lines = [{"text": text, "label": spans, **fields} for text, spans, *_ in records]
         (tmp_path / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
         return str(tmp_path / name)
 
-    partial = write("partial.jsonl", [Record(text, spans[:1]) for text, spans in TITLES[:150]], partial=True)
+    partial = write("partial.jsonl", [Record(text, spans[:1]) for text, spans, *_ in TITLES[:150]], partial=True)
     additions = [write("corrected.jsonl", TITLES[:1]), partial]
     settings = {"data.train": write("train.jsonl", [SPOILT, *TITLES[1:100]]), "data.additions": additions}
     inputs = load_inputs(override(Config(), settings), Folder.at(tmp_path))
-    gold = [record for record in inputs.train + inputs.dev if not isinstance(record, Partial)]
+    gold = [record for record in inputs.train + inputs.dev if not record.partial]
     assert sorted(gold) == sorted(TITLES[:100]) and len(inputs.train + inputs.dev) == 150
     assert len(inputs.dev) == 30 and set(inputs.dev) < set(gold)
 

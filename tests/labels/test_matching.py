@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nersys.data.lexicon import split_entry
-from nersys.data.spans import Partial, Span
+from nersys.data.spans import Record, Span
 from nersys.data.words import without_fragments
 from nersys.formats.reading import read_records
 from nersys.labels.matching import Matcher
@@ -52,7 +52,7 @@ def test_nothing_matches_inside_a_latin_word_or_a_number():
 
 def test_training_leaves_out_matches_that_are_fragments():
     spans = tuple(Span(start, end, "x") for start, end in ((0, 1), (3, 4), (5, 6), (7, 9)))
-    assert without_fragments(Partial("灯泡 男 5 手机壳", spans)).spans == spans[1::2]
+    assert without_fragments(Record("灯泡 男 5 手机壳", spans, True)).spans == spans[1::2]
 
 
 def test_patterns():
@@ -89,7 +89,7 @@ def test_the_command_writes_labels_that_read_back_as_partial(cli, shop, tmp_path
     assert (code, "1 goods, 1 brand, 1 size" in messages, "1 words are listed under" in messages) == (0, True, True)
     records = read_records(str(out))
     assert records == [("华为手机 500g", ((0, 2, "brand"), (2, 4, "goods"), (5, 9, "size"))), ("", ())]
-    assert all(isinstance(record, Partial) for record in records)
+    assert all(record.partial for record in records)
 
 
 def test_labels_for_review_are_not_partial(cli, shop):

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 import nersys
-from nersys.config.linking import LinkConfig
+from nersys.commands.explain import explain
 from nersys.config.loading import override
 from nersys.data.spans import Span
 from nersys.errors import NersysError
-from nersys.formats.mentions import duel_record
-from nersys.pipeline.explain import explain
-from nersys.pipeline.link_inputs import load_link_inputs
+from nersys.inference.linking.mentions import duel_record
+from nersys.linking.config import LinkConfig
+from nersys.linking.inputs import load_link_inputs
 from nersys.storage import Folder
 from tests.linking.world import ENTRIES, TINY, document, make_documents, write_documents, write_lines
 from tests.processes import free_port, open_in_browser

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from nersys.errors import NersysError
-from nersys.formats.knowledge import Entry
-from nersys.linking.candidates import Finder
-from nersys.linking.kb import KnowledgeBase, Origin, gather
+from nersys.inference.linking.candidates import Finder
+from nersys.inference.linking.kb import KnowledgeBase, Origin, gather
+from nersys.inference.linking.kb_files import Entry
 from nersys.storage import Folder
 from tests.linking.world import document, write_lines
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import nersys
-from nersys.data.documents import Document, certain
 from nersys.data.spans import Span
-from nersys.deploy.link_export import export, fp32_graphs
-from nersys.deploy.linker import Linker
 from nersys.errors import NersysError
-from nersys.formats.mentions import duel_record
-from nersys.linking.lessons import Lessons, kb_lessons
+from nersys.inference.linking.documents import Document, certain
+from nersys.inference.linking.linker import Linker
+from nersys.inference.linking.mentions import duel_record
+from nersys.linking.examples import LinkExamples, kb_examples
+from nersys.linking.export import export, fp32_graphs
 from nersys.linking.model import check_encoder
 from nersys.nn.importance import tolerated_noise
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
@@ -50,23 +50,23 @@ def linker_dir(pretrained, tmp_path_factory):
     ],
 )
 def test_overfit_save_reload_and_export(pretrained, tmp_path, settings):
-    course, task = link_task(pretrained, tmp_path, settings)
+    data, task = link_task(pretrained, tmp_path, settings)
     list(task.trainer(torch.float32).run())
     model = task.model.eval()
     assert task.evaluate()["f1"] > 0.9
     model.save(Folder.at(tmp_path / "network"))
     wanted = logits(model.decide(MANY))
-    assert np.array_equal(logits(course.load(Folder.at(tmp_path / "network")).decide(MANY)), wanted)
+    assert np.array_equal(logits(data.load(Folder.at(tmp_path / "network")).decide(MANY)), wanted)
     assert np.allclose(logits([text for one in MANY for text in model.decide([one])]), wanted, atol=1e-3)
-    linker = Linker(model.typesetter, model.finder, model.recipe.nil.type, fp32_graphs(model))
+    linker = Linker(model.featurizer, model.finder, model.recipe.nil.type, fp32_graphs(model))
     assert np.allclose(logits(linker.decide(MANY)), wanted, atol=1e-3)
 
 
 def test_the_cross_reader_sees_the_marked_text_and_the_entity_as_transformers_would(pretrained, tmp_path):
     model = link_task(pretrained, tmp_path, {"reader.entity_tokens": 30})[1].model.eval()
-    layout = model.typesetter(model.finder.questions(document("新款华为手机", ("华为", ""), given=("0Wear",))))
+    layout = model.featurizer(model.finder.questions(document("新款华为手机", ("华为", ""), given=("0Wear",))))
     (ids, second), (_, first, last) = list(layout.texts.rows)[1], layout.texts.views[1]
-    words = [word.strip() for word in model.typesetter.words(ids)]
+    words = [word.strip() for word in model.featurizer.words(ids)]
     assert "".join(words[:second]) == "[CLS]新款#华为#手机[SEP]"
     assert "".join(words[second:]).startswith("华为-华为,")
     assert "".join(words[second:]).endswith("华为卫衣正品[SEP]")
@@ -84,46 +84,46 @@ def test_any_mention_gets_a_view_inside_its_passage(pretrained, tmp_path):
             text = "".join(rng.choices(["华", "为", " ", "\u200b", "🔥", "Mate", "[SEP]"], k=rng.randint(1, 60)))
             start = rng.randrange(len(text))
             mention = Span(start, rng.randint(start + 1, len(text)), "")
-            texts = model.typesetter(model.finder.questions(Document(text, (mention,), (None,)))).texts
+            texts = model.featurizer(model.finder.questions(Document(text, (mention,), (None,)))).texts
             for row, first, last in texts.views:
                 ids, second = list(texts.rows)[row]
                 assert 0 < first < second and 0 < last < second
-                assert ids[:second].count(model.typesetter.reading.boundaries[1]) == 1
+                assert ids[:second].count(model.featurizer.spec.boundaries[1]) == 1
 
 
 def test_the_loss_equals_a_plain_sum(pretrained, tmp_path):
     _, task = link_task(pretrained, tmp_path, {"type_weight": 0.5})
     model, documents = task.model.eval(), DOCUMENTS[:12]
-    lessons = [[(model.finder.questions(d)[0], certain(d.spans[0].label))] for d in documents]
+    examples = [[(model.finder.questions(d)[0], certain(d.spans[0].label))] for d in documents]
     wanted = 0.0
 
     def pointwise(logit, right):
         return -math.log((1 + math.tanh(logit) * (1 if right else -1)) / 2)
 
-    for [(question, belief)] in lessons:
-        options, nil, types = (out.detach() for out in model(model.typesetter([question])))
+    for [(question, belief)] in examples:
+        options, nil, types = (out.detach() for out in model(model.featurizer([question])))
         [answer], ids = belief, [entry.id for entry, _ in question.candidates]
         wanted -= 0.5 * types[0].log_softmax(0)[1 + sorted(CUES).index(answer.lstrip("NIL_0123456789"))].item()
         if ids:
             wanted += sum(map(pointwise, options, [answer not in ids, *(entity == answer for entity in ids)]))
             wanted += pointwise(nil[0, 2] - options[1:].max(), answer not in ids)
-    assert {len(question.candidates) for [(question, _)] in lessons} == {0, 2}  # those with none still teach types
-    assert task.loss(model, Lessons(lessons, model.typesetter, KB), 0).item() == pytest.approx(wanted, rel=1e-4)
+    assert {len(question.candidates) for [(question, _)] in examples} == {0, 2}  # those with none still teach types
+    assert task.loss(model, LinkExamples(examples, model.featurizer, KB), 0).item() == pytest.approx(wanted, rel=1e-4)
 
 
 @pytest.mark.parametrize(("tasks", "ranking", "typing"), [("both", 1, 1), ("rank", 1, 0), ("type", 0, 1)])
 def test_only_the_chosen_tasks_train_the_encoder(pretrained, tmp_path, tasks, ranking, typing):
     model = link_task(pretrained, tmp_path, {"tasks": tasks})[1].model
-    options, _, types = model(model.typesetter(model.finder.questions(document("华为手机", ("华为", "")))))
+    options, _, types = model(model.featurizer(model.finder.questions(document("华为手机", ("华为", "")))))
     weight = model.embedding.weight
     reaches = [torch.autograd.grad(out.sum(), weight, None, True, allow_unused=True)[0] for out in (options, types)]
     assert [gradient is not None for gradient in reaches] == [ranking, typing]
 
 
 def test_descriptions_teach_types_unless_they_are_held_out():
-    lessons = kb_lessons(KB, 99, ["Wear"], {"华为卫衣正品"})
-    assert len(lessons) == 5
-    assert all((q.text[2:], q.start, q.end, b) == ("卫衣正品", 0, 2, {"NIL_Wear": 1}) for [(q, b)] in lessons)
+    examples = kb_examples(KB, 99, ["Wear"], {"华为卫衣正品"})
+    assert len(examples) == 5
+    assert all((q.text[2:], q.start, q.end, b) == ("卫衣正品", 0, 2, {"NIL_Wear": 1}) for [(q, b)] in examples)
 
 
 @pytest.mark.parametrize("kind", ["Roberta", "Ernie", "DistilBert"])
@@ -143,7 +143,7 @@ def test_other_encoders(tiny_encoder, tmp_path, kind):
         return
     check_encoder(Pretrained(encoder))
     model = link_task(Pretrained(encoder), tmp_path, {})[1].model.eval()
-    linker = Linker(model.typesetter, model.finder, "candidate", fp32_graphs(model))
+    linker = Linker(model.featurizer, model.finder, "candidate", fp32_graphs(model))
     assert np.allclose(logits(linker.decide(MANY)), logits(model.decide(MANY)), atol=1e-3)
 
 

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from nersys.errors import NersysError
-from nersys.formats.mentions import parse_document, read_documents
+from nersys.inference.linking.mentions import parse_document, read_documents
+from nersys.inference.linking.scoring import auc, is_right, roc
 from nersys.linking.cleaning import doubts
-from nersys.linking.scoring import auc, is_right, roc
 from tests.linking.world import write_lines
 
 

@@ -5,14 +5,14 @@ import random
 
 import torch
 
-from nersys.config.linking import KbConfig, LinkConfig
 from nersys.config.loading import override
-from nersys.data.documents import Document
 from nersys.data.spans import Span
-from nersys.formats.knowledge import Entry
-from nersys.formats.mentions import duel_record
-from nersys.linking.kb import KnowledgeBase
-from nersys.linking.task import KB_FILE, Course
+from nersys.inference.linking.documents import Document
+from nersys.inference.linking.kb import KnowledgeBase
+from nersys.inference.linking.kb_files import Entry
+from nersys.inference.linking.mentions import duel_record
+from nersys.linking.config import KbConfig, LinkConfig
+from nersys.linking.task import KB_FILE, LinkData
 from nersys.storage import Folder
 
 NAMES, STRANGERS = ["华为", "小米", "联想", "荣耀", "索尼", "罗技"], ["海尔", "美的", "九阳", "格力"]
@@ -65,6 +65,6 @@ def write_documents(path, documents):
 def link_task(pretrained, folder, settings, train=DOCUMENTS[:200]):
     torch.manual_seed(0)
     Folder.at(folder).write(KB_FILE, KB.content)
-    course = Course(Folder.at(folder), KbConfig(), sorted(CUES), sorted(CUES), frozenset())
+    data = LinkData(Folder.at(folder), KbConfig(), sorted(CUES), sorted(CUES), frozenset())
     recipe = override(override(LinkConfig(), {"train": TINY}), {"train": settings}).train
-    return course, course.teacher(recipe, pretrained, train, DOCUMENTS[200:], seed=0)
+    return data, data.teacher(recipe, pretrained, train, DOCUMENTS[200:], seed=0)

@@ -5,25 +5,27 @@ import pyarrow as pa
 import pytest
 import torch
 
-from nersys.config.schema import AugmentConfig, DistillConfig, Optimization, PretrainConfig
-from nersys.data.augmentation import Augmenter
+from nersys.config.schema import Optimization, PretrainConfig
 from nersys.data.batching import Examples, Shards
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
-from nersys.data.spans import Partial, Record, Span, SpanTable
+from nersys.data.spans import Record, Span, SpanTable
 from nersys.data.tables import from_table
 from nersys.data.tokenizer import Tokenizer, fold_text
-from nersys.deploy.export import export
-from nersys.deploy.predictor import Predictor
-from nersys.ner.bodies import Materials
+from nersys.inference.predictor import Predictor
+from nersys.ner.augmentation import Augmenter
+from nersys.ner.bodies.base import Features
+from nersys.ner.bodies.dictionary_words import Words
+from nersys.ner.bodies.lattice.network import LatticeLstm
+from nersys.ner.bodies.lstm.elmo import BiLmTask
+from nersys.ner.config import AugmentConfig, DistillConfig
 from nersys.ner.distill import soft_labels, student_shards
+from nersys.ner.export import export
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.heads import band_mask
-from nersys.nn.lexicon import LatticeLstm, Words
 from nersys.nn.losses import Targets, span_weights
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
-from nersys.pretrain.elmo import BiLmTask
 from nersys.pretrain.task import MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
@@ -46,8 +48,8 @@ METHODS = {
 
 
 @pytest.fixture(scope="module")
-def materials(tmp_path_factory):
-    folder = Folder.at(tmp_path_factory.mktemp("materials"))
+def features(tmp_path_factory):
+    folder = Folder.at(tmp_path_factory.mktemp("features"))
     for kind in ("folded", "characters", "words"):
         Vectors.skipgram(TEXTS, kind, 5, 0).save(folder / kind)
     task = BiLmTask(Vectors.load(folder / "words"), TEXTS[:350], TEXTS[350:], 32, 0)
@@ -56,7 +58,7 @@ def materials(tmp_path_factory):
     assert 1 < scores["lm_loss"] < before - 0.5  # a model that saw the word to predict would get near 0
     task.save(folder / "elmo")
     lists = [[fold_text(r.text[a:b]) for r in TITLES[:40] for a, b, name in r.spans if name == n] for n in LABELS[:2]]
-    return Materials({kind: folder / kind for kind in folder.names()}, lists)
+    return Features({kind: folder / kind for kind in folder.names()}, lists)
 
 
 def overfit_and_reload(task, folder):
@@ -70,17 +72,17 @@ def overfit_and_reload(task, folder):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_teacher_overfits_reloads_and_teaches(pretrained, materials, tmp_path, method):
-    task = span_task(pretrained, recipe(PLAIN, FAST, {"head.type": "crf"}, METHODS[method]), FEW, FEW, materials)
+def test_each_teacher_overfits_reloads_and_teaches(pretrained, features, tmp_path, method):
+    task = span_task(pretrained, recipe(PLAIN, FAST, {"head.type": "crf"}, METHODS[method]), FEW, FEW, features)
     model = overfit_and_reload(task, tmp_path)
     _, soft = from_table(soft_labels(DistillConfig(), [model], pa.table({"text": TEXTS[:1]})), LABELS)
     assert soft[soft.prob > 0.5].to_spans(1, LABELS) == [list(FEW[0].spans)]
 
 
 @pytest.mark.parametrize("method", ["elmo", "flat", "lattice"])
-def test_they_take_the_whole_recipe(pretrained, materials, method):
+def test_they_take_the_whole_recipe(pretrained, features, method):
     settings = recipe(METHODS[method], {"head.type": "crf", "awp.deadline": 0.0, "rdrop.start": 0.0})
-    task = span_task(pretrained, settings, FEW, FEW, materials)
+    task = span_task(pretrained, settings, FEW, FEW, features)
     task.trainer(pick_dtype("auto", torch.device("cpu"))).compute_gradients(next(task.batches(0)))
     assert all(p.grad.isfinite().all() for p in task.model.parameters() if p.requires_grad)
 
@@ -158,11 +160,13 @@ def test_only_spans_clear_of_the_labels_are_weak_evidence():
 
 def test_weak_evidence_recovers_entities_that_partial_labels_leave_out(pretrained):
     rng = random.Random(0)
-    third = [Partial(text, tuple(span for span in spans if rng.random() < 0.3)) for text, spans in TITLES[:300]]
+    third = [
+        Record(text, tuple(span for span in spans if rng.random() < 0.3), True) for text, spans, *_ in TITLES[:300]
+    ]
     settings = recipe(PLAIN, COMPACT, {"epochs": 6, "lr": 1e-2, "evaluations": 1})
     as_partial, as_whole = (
         list(span_task(pretrained, settings, records, TITLES[300:]).trainer(torch.float32).run())[-1]["f1"]
-        for records in (third, [Record(*record) for record in third])
+        for records in (third, [record._replace(partial=False) for record in third])
     )
     assert as_partial > as_whole + 0.3
 
@@ -170,7 +174,7 @@ def test_weak_evidence_recovers_entities_that_partial_labels_leave_out(pretraine
 def test_the_student_takes_the_teachers_word_where_partial_labels_are_silent(student, tmp_path):
     spans = (Span(0, 2, LABELS[0]),)
     guesses = SpanTable.of([(row, *place, 0, 0.5) for row in range(2) for place in ((1, 3), (2, 4))])
-    titles, config = [Partial("华为手机", spans), Record("华为手机壳", spans)], DistillConfig(gold_weight=0.75)
+    titles, config = [Record("华为手机", spans, True), Record("华为手机壳", spans)], DistillConfig(gold_weight=0.75)
     examples = student_shards(student, titles, guesses, Corpus(Folder.at(tmp_path), {}), config).load(0)
     by_length = {size: examples.spans.prob[examples.spans.row == i].tolist() for i, size in enumerate(examples.lengths)}
     assert by_length == {4: [0.75, 0.125, 0.5], 5: [0.75, 0.125, 0.125]}
@@ -183,8 +187,8 @@ def test_pseudo_labels_are_only_the_confident_entities(student, tmp_path, monkey
     )
     folder.write_table("0.parquet", pa.table({"text": texts}))
     monkeypatch.setattr(student, "recipe", recipe({"pseudo": {"titles": 60, "confidence": 0.9}}))
-    materials = Materials(unlabeled=Corpus(folder, {"0.parquet": 60}))
-    labelled = SpanTask(student, gold_shards(student, FEW), FEW, Decoder(0.4), 0, materials).pseudo_labelled()
-    assert 30 <= len(labelled) < 60 and {type(record) for record in labelled} == {Record, Partial}
+    features = Features(unlabeled=Corpus(folder, {"0.parquet": 60}))
+    labelled = SpanTask(student, gold_shards(student, FEW), FEW, Decoder(0.4), 0, features).pseudo_labelled()
+    assert 30 <= len(labelled) < 60 and {record.partial for record in labelled} == {False, True}
     sure = student.find([record.text for record in labelled], 0.9).to_spans(len(labelled), LABELS)
     assert all(set(record.spans) <= set(found) for record, found in zip(labelled, sure, strict=True))

@@ -5,17 +5,17 @@ import pyarrow as pa
 import pytest
 import torch
 
-from nersys.config.schema import DistillConfig
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
 from nersys.data.spans import SpanTable
 from nersys.data.tables import from_table, to_table
-from nersys.deploy.export import export
-from nersys.deploy.predictor import Predictor
-from nersys.ner.bodies import Materials
+from nersys.inference.predictor import Predictor
+from nersys.ner.bodies.base import Features
+from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
+from nersys.ner.config import DistillConfig
 from nersys.ner.distill import soft_labels, student_shards
+from nersys.ner.export import export
 from nersys.ner.model import SpanModel
-from nersys.pretrain.ngrams import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.storage import Folder
 from tests.helpers import COMPACT, ENCODER, LABELS, NGRAM, PLAIN, TITLES, recipe, span_task
 
@@ -27,18 +27,18 @@ def same_spans(a, b):
 
 
 @pytest.fixture(scope="module")
-def materials(pretrained, tmp_path_factory):
+def features(pretrained, tmp_path_factory):
     folder = Folder.at(tmp_path_factory.mktemp("ngrams"))
     _, words = (learn_ngrams([record.text for record in TITLES], unit, 0, folder) for unit in (PAIRS, WORDS))
     encode_words(words, pretrained, torch.device("cpu"), torch.float32).save(folder / ENCODED)
-    return Materials({"ngrams": folder})
+    return Features({"ngrams": folder})
 
 
 @pytest.mark.parametrize("head", ["global_pointer", "two_step"])
 @pytest.mark.parametrize("network", [COMPACT, NGRAM, ENCODER], ids=["compact", "ngram", "encoder"])
-def test_each_network_overfits_reloads_and_exports(pretrained, materials, tmp_path, network, head):
+def test_each_network_overfits_reloads_and_exports(pretrained, features, tmp_path, network, head):
     fast = {"head.type": head, "epochs": 70, "batch_size": 8, "lr": 1e-2, "encoder_lr": 3e-3, "evaluations": 2}
-    task = span_task(pretrained, recipe(PLAIN, network, fast), TITLES[:16], TITLES[:16], materials)
+    task = span_task(pretrained, recipe(PLAIN, network, fast), TITLES[:16], TITLES[:16], features)
     assert list(task.trainer(torch.float32).run())[-1]["f1"] > 0.95
     task.model.eval().save(Folder.at(tmp_path / "network"))
     model = SpanModel.load(Folder.at(tmp_path / "network"))

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from nersys.data.tokenizer import Tokenizer
+from nersys.ner.bodies.ngram.network import LONGEST, Ngrams
+from nersys.ner.bodies.ngram.vectors import encode_words
 from nersys.nn.encoder import length_mask
-from nersys.nn.ngrams import LONGEST, Ngrams
-from nersys.pretrain.ngrams import encode_words
 from nersys.pretrain.vectors import principal_components
 
 ALPHABET = "华为手机"

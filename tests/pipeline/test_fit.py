@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
-from nersys.pipeline.explain import explain
+from nersys.commands.explain import explain
 from tests.helpers import NGRAM, TITLES, flags
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -64,7 +64,7 @@ def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder
     results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)
     assert results["test"]["f1"] > 0.8
     assert "tune" not in results  # dev is too small for it
-    text, spans = TITLES[0]
+    text, spans, *_ = TITLES[0]
     explained = {(mention, label) for mention, label, _ in explain(str(tmp_path), text)}
     assert explained & {(text[start:end], label) for start, end, label in spans}
     before = finished(tmp_path)

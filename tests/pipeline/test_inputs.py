@@ -1,12 +1,12 @@
 import pytest
 
 from nersys.config.loading import override
-from nersys.config.schema import Config
 from nersys.data.spans import Record, Span
 from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
+from nersys.ner.config import Config
+from nersys.ner.inputs import load_inputs
 from nersys.pipeline.display import Display
-from nersys.pipeline.inputs import load_inputs
 from nersys.pipeline.stages import RunFolder
 from nersys.storage import Folder
 from tests.helpers import TITLES, write_jsonl

@@ -1,0 +1,39 @@
+"""What the settings of every body provide. They import no torch, so that planning a run is quick."""
+
+from __future__ import annotations
+
+import builtins
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from nersys.config.node import Node
+from nersys.data.corpus import Corpus
+from nersys.storage import Folder
+
+if TYPE_CHECKING:
+    from nersys.ner.bodies.network import BodyNetwork
+
+type WordLists = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a model may draw on beside the encoder and the labelled titles."""
+
+    vectors: Mapping[str, Folder] = field(default_factory=dict)  # the folders of the stages that it needs, by kind
+    dictionaries: WordLists = ()
+    unlabeled: Corpus | None = None
+
+
+class Body(Node):
+    type: str
+    exportable: ClassVar[bool] = False  # whether it can be the student
+    trains_encoder: ClassVar[bool] = False  # other bodies only borrow the encoder's vectors
+
+    def needs(self) -> set[str]:
+        return set()
+
+    @abstractmethod
+    def network(self) -> builtins.type[BodyNetwork]: ...

@@ -1,0 +1,33 @@
+"""The encoder body: its settings, and what it needs."""
+
+from __future__ import annotations
+
+import builtins
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from nersys.config.node import Rate
+from nersys.ner.bodies.base import Body
+
+if TYPE_CHECKING:
+    from nersys.ner.bodies.network import BodyNetwork
+
+
+class EncoderBody(Body):
+    exportable = trains_encoder = True
+    type: Literal["encoder"] = "encoder"
+    """The pretrained encoder, with a residual BiLSTM on top."""
+    layers: PositiveInt | None = None
+    """Keep only the first N layers of the pretrained encoder."""
+    lstm_layers: NonNegativeInt = 2
+    """Layers of the BiLSTM; 0 leaves it out."""
+    lstm_size: PositiveInt | None = None
+    """Units in each direction. Default: half the encoder's width."""
+    dropout: Rate = 0.5
+    """Dropout before the head."""
+
+    def network(self) -> builtins.type[BodyNetwork]:
+        from nersys.ner.bodies.encoder.network import EncoderNetwork
+
+        return EncoderNetwork

@@ -1,0 +1,173 @@
+"""Reading and checking a run's files, and keeping dev and test titles out of everything that trains."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nersys.data.checks import Contents, check
+from nersys.data.spans import Record, are_partial
+from nersys.data.splits import hold_out, key_hash, keys_of, separate
+from nersys.data.tokenizer import title_key
+from nersys.data.words import without_fragments
+from nersys.errors import NersysError
+from nersys.formats.reading import read_records, read_rows
+from nersys.formats.source import ReadOptions
+from nersys.formats.wordlists import read_words
+from nersys.ner.config import Config
+from nersys.ner.schema import Schema
+from nersys.storage import Folder
+
+_TITLES_A_FILE = 100_000
+_HELD_OUT_TITLES = 1000
+_FEWEST_GOLD = 60
+
+
+@dataclass(frozen=True)
+class RawTitles:
+    """Titles on their way to Ray Data: Parquet files of `text` and the `hash` of its key."""
+
+    folder: Folder
+    count: int
+    excluded: int
+    checksum: str  # of the titles in any order
+
+    @classmethod
+    def write(cls, texts: Iterable[str], forbidden: set[str], folder: Folder) -> RawTitles:
+        count = excluded = checksum = 0
+        stream = iter(texts)
+        while chunk := list(itertools.islice(stream, _TITLES_A_FILE)):
+            keys = [title_key(text) for text in chunk]
+            excluded += sum(key in forbidden for key in keys)
+            if kept := [
+                (text, key_hash(key)) for text, key in zip(chunk, keys, strict=True) if key and key not in forbidden
+            ]:
+                folder.write_table(f"{count:012d}.parquet", pa.table(list(zip(*kept, strict=True)), ["text", "hash"]))
+                count += len(kept)
+                checksum += sum(key_hash(text) for text, _ in kept)
+        return cls(folder, count, excluded, f"{checksum:x}")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: list[Record]
+    dev: list[Record]
+    test: list[Record]
+    held_out: list[str]  # the titles on which MLM loss is measured
+    unlabeled: RawTitles
+    train_texts: RawTitles
+    schema: Schema
+    dictionaries: list[list[str]]
+    facts: dict[str, Any]  # counts, notes and the result of `check`
+
+
+def _max_width(config: Config, train: list[Record]) -> int:
+    most, chosen = config.data.window // 2, config.data.max_width
+    if chosen and chosen > most:
+        raise NersysError(
+            f"data.max_width is {chosen}, more than half of data.window. Raise data.window to {2 * chosen}."
+        )
+    widths = [span.end - span.start for record in train for span in record.spans] or [1]
+    return chosen or min(most, max(16, int(np.quantile(widths, 0.999, method="higher"))))
+
+
+def _labels(records: Iterable[Record]) -> set[str]:
+    return {span.label for record in records for span in record.spans}
+
+
+def _joined(train: list[Record], additions: list[Record]) -> list[Record]:
+    """Later labels take the place of earlier ones, but partial ones never that of whole ones."""
+    for partial in (False, True):
+        new = keys_of(record for record in additions if record.partial == partial)
+        train = [r for r in train if title_key(r.text) not in new or (partial and not r.partial)]
+    return train + additions
+
+
+def _split(
+    config: Config, labelled: list[Record], dev: list[Record], test: list[Record], notes: list[str]
+) -> tuple[list[Record], list[Record]]:
+    """Dev is held out from the wholly labelled titles, if there are enough of them."""
+    gold = [record for record in labelled if not record.partial]
+    known = keys_of(gold)
+    partial = [record for record in labelled if record.partial and title_key(record.text) not in known]
+    whole = [without_fragments(record) for record in partial]
+    if fragments := sum(len(before.spans) - len(after.spans) for before, after in zip(partial, whole, strict=True)):
+        notes.append(f"{fragments:,} partial labels are one digit, or one character of a word, and were left out")
+    if partial and not dev and len(known) >= _FEWEST_GOLD:
+        gold, dev = hold_out(gold, max(config.data.holdout, _FEWEST_GOLD / 2 / len(known)), config.seed)
+        notes.append(f"no dev file: {len(dev):,} wholly labelled titles are held out as dev")
+    train, dev = separate(gold + whole, dev, test, config, notes)
+    for name, records in (("train", train), ("dev", dev)):
+        if not any(record.spans for record in records):
+            raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
+    if are_partial(dev).any():
+        notes.append("dev is only partly labelled, so there is no search, and its scores are agreement with the lists")
+    return train, dev
+
+
+def load_inputs(config: Config, scratch: Folder) -> Inputs:
+    """Read every file to its end, so that a bad one fails before any training. `scratch` receives the raw titles."""
+    data = config.data
+    options = ReadOptions(data.encoding, data.text_column)
+    added = {f"addition {i}": location for i, location in enumerate(data.additions, start=1)}
+    files: dict[str, Contents] = {}
+    for name, location in {"train": data.train, **added, "dev": data.dev, "test": data.test}.items():
+        if location:
+            repairs: Counter[str] = Counter()
+            # What labelling tools export is UTF-8, whatever the first files were.
+            own = ReadOptions() if name in added and location.endswith((".json", ".jsonl")) else options
+            files[name] = Contents(read_records(location, own, repairs), repairs)
+            if not files[name].records:
+                raise NersysError(f"{location} holds no labelled titles.")
+    train, dev, test = ([*files[name].records] if name in files else [] for name in ("train", "dev", "test"))
+    if are_partial(test).any():
+        raise NersysError(f"{data.test} is only partly labelled, so it cannot give a test score.")
+    checked = check(files)
+    notes = list(checked["warnings"])
+    for name in added:
+        more = [*files[name].records]
+        train = _joined(train, more)
+        earlier = [record for record in train[: -len(more)] if not record.partial]
+        if earlier and (new := _labels(more) - _labels(earlier)):
+            notes.append(
+                f"{', '.join(sorted(new))} in {added[name]} will be learned poorly: in the {len(earlier):,} earlier "
+                "titles, mentions of it count as no entity. Label it there too, or give the new file as --train"
+            )
+    if train:
+        train, dev = _split(config, train, dev, test, notes)
+    dictionaries = [read_words(location, data.encoding) for location in data.dictionaries]
+
+    texts: Iterator[str] = (row.text for row in read_rows(data.unlabeled, options)) if data.unlabeled else iter(())
+    held_out = [record.text for record in dev if record.text][:_HELD_OUT_TITLES]
+    if not held_out:  # pretraining alone: every twentieth of the first titles
+        first = [text for text in itertools.islice(texts, 20 * _HELD_OUT_TITLES) if title_key(text)]
+        held_out, texts = first[::20], itertools.chain(first, texts)
+    forbidden = keys_of(dev) | keys_of(test) | set(map(title_key, held_out))
+    unlabeled = RawTitles.write(texts, forbidden, scratch / "unlabeled")
+    if data.unlabeled and not unlabeled.count:
+        raise NersysError(f"{data.unlabeled} holds no titles other than held-out ones.")
+    if not data.unlabeled and train and "ngrams" in config.train.needs():
+        notes.append("no unlabelled titles: word vectors are learned from them, so give your catalogue as --unlabeled")
+    if unlabeled.excluded:
+        notes.append(f"{unlabeled.excluded:,} unlabelled titles are held out for dev or test, and were left out")
+
+    schema = Schema(sorted(_labels(train)), data.window, _max_width(config, train))
+    for name, records in (("train", train), ("dev", dev), ("test", test)):
+        if wide := sum(span.end - span.start > schema.max_width for record in records for span in record.spans):
+            notes.append(
+                f"{name}: {wide:,} entities are longer than data.max_width ({schema.max_width}); "
+                "they cannot be predicted, and count as missed"
+            )
+    counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
+    train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
+    facts: dict[str, Any] = {"counts": counts, "notes": notes, "check": checked}
+    if partial := int(are_partial(train).sum()):
+        notes.append(f"{partial:,} training titles are partly labelled: their other text is weak evidence of no entity")
+    facts |= {"agreement": True} if are_partial(dev).any() else {}
+    return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, dictionaries, facts)
