@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -12,9 +12,9 @@ import orjson
 from nersys.errors import NersysError
 from nersys.storage import Folder
 
-FORMAT = 2  # which added linkers. An extraction model is still written as format 1, so that older releases open it.
+FORMAT = 3  # of extraction models. Linkers are still written as format 2, so that older releases open them.
 DESCRIPTION = "model.json"
-_STORED = re.compile(r"(int8|fp16|fp32|entities|history|tokenizer)-[0-9a-f]{12}\.(onnx|kb|json)")
+_STORED = re.compile(r"(int8|fp16|fp32|attributes|entities|history|tokenizer|vectors)-[0-9a-f]{12}\.(onnx|kb|json)")
 _KINDS = {"ner": "an extraction model, for `nersys predict`", "link": "a linker, for `nersys link predict`"}
 
 
@@ -45,6 +45,11 @@ def read_description(folder: Folder, task: str | None = None) -> dict[str, Any]:
     return description
 
 
+def model_id(description: Mapping[str, Any]) -> str:
+    """It changes with any part of the model, because a description names each file by its content."""
+    return hashlib.sha256(orjson.dumps(description, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
+
 def read_stored(folder: Folder, name: str) -> bytes:
     content = folder.read(name) if folder.has(name) else b""
     if stored_name(re.sub(r"-[0-9a-f]+", "", name), content) != name:
@@ -67,13 +72,29 @@ def contents(folder: Folder) -> Iterator[tuple[str, bytes]]:
     yield DESCRIPTION, folder.read(DESCRIPTION)
 
 
-def publish(source: Folder, target: Folder) -> None:
-    """Copy a model so that `target` holds a whole one at every moment."""
+def _replace(target: Folder, files: Iterable[tuple[str, bytes]]) -> None:
     names = set()
-    for name, content in contents(source):
+    for name, content in files:
         names.add(name)
         if not target.has(name) or target.read(name) != content:
             target.write(name, content)
     for name in target.names():
         if _STORED.fullmatch(name) and name not in names:
             target.delete(name)
+
+
+def publish(source: Folder, target: Folder) -> None:
+    """Copy a model so that `target` holds a whole one at every moment."""
+    _replace(target, contents(source))
+
+
+def derive(source: Folder, target: Folder, added: Mapping[str, bytes]) -> None:
+    """As `publish`, for an extraction model with further files. "x.json" is listed under "files" as "x"."""
+    description, files = read_description(source, "ner"), dict(contents(source))
+    names = dict(description.get("files", {}))
+    for name, content in added.items():
+        names[name.partition(".")[0]] = stored = stored_name(name, content)
+        files[stored] = content
+    description |= {"format": FORMAT, "files": names}
+    kept = [(name, files[name]) for name in sorted({*description["graphs"].values(), *names.values()})]
+    _replace(target, [*kept, (DESCRIPTION, orjson.dumps(description, option=orjson.OPT_INDENT_2))])
