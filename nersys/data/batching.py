@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nersys.data.spans import Bools, Ints, SpanTable
+from nersys.data.spans import Floats, Ints, SpanTable
 from nersys.data.tokenizer import Tokens
 from nersys.data.windows import split_windows
 
@@ -21,15 +21,15 @@ class Batch:
     ids: Ints  # [windows, length]
     lengths: Ints  # [windows]
     targets: SpanTable  # entities, or masked positions with their true ids as labels
-    partial: Bools | None = None  # [windows]: which may hold entities beyond their targets
+    trust: Floats | None = None  # [windows, labels]: that there is no entity of a type beyond the targets. Default: 1
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def take(self, rows: Ints) -> Batch:
         lengths = self.lengths[rows]
-        partial = None if self.partial is None else self.partial[rows]
-        return Batch(self.ids[rows, : lengths.max()], lengths, self.targets.of_rows(rows), partial)
+        trust = None if self.trust is None else self.trust[rows]
+        return Batch(self.ids[rows, : lengths.max()], lengths, self.targets.of_rows(rows), trust)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Examples:
 
     tokens: Tokens
     spans: SpanTable = field(default_factory=lambda: SpanTable.of([]))
-    partial: Bools | None = None
+    trust: Floats | None = None
 
     @property
     def lengths(self) -> Ints:
@@ -49,8 +49,8 @@ class Examples:
         spans = self.spans.of_rows(titles[row])
         spans = spans.moved(spans.row, -offset[spans.row])
         whole = (spans.start >= 0) & (spans.end <= length[spans.row])
-        partial = None if self.partial is None else self.partial[titles[row]]
-        return Batch(self.tokens.padded(titles[row], offset, length), length, spans[whole], partial)
+        trust = None if self.trust is None else self.trust[titles[row]]
+        return Batch(self.tokens.padded(titles[row], offset, length), length, spans[whole], trust)
 
 
 def group_by_length(lengths: Ints, batch_size: int, rng: np.random.Generator) -> list[Ints]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,14 +33,31 @@ def are_partial(records: Sequence[Record]) -> Bools:
     return np.array([record.partial for record in records], np.bool_)
 
 
-class Entity(TypedDict):
-    """A predicted span, as users receive it."""
+def are_whole(records: Sequence[Record], labels: Sequence[str]) -> Bools:
+    """[records, labels]: whether a title is known to hold no entity of a type beyond its spans."""
+    rows = [[not record.partial or label in record.whole_for for label in labels] for record in records]
+    return np.array(rows, np.bool_).reshape(len(records), len(labels))
+
+
+class Mention(TypedDict):
+    """A span with its text, as files hold it."""
 
     start: int
     end: int
     label: str
     text: str
+
+
+class Entity(Mention):
+    """A predicted span, as users receive it."""
+
     score: float
+    value: NotRequired[str]  # the canonical name, where a customized model has one
+
+
+def mention_of(text: str, span: Span) -> Mention:
+    start, end, label = span
+    return {"start": start, "end": end, "label": label, "text": text[start:end]}
 
 
 def spans_of(entities: Iterable[Entity]) -> list[Span]:

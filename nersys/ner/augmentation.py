@@ -42,7 +42,7 @@ class Augmenter:
         lengths = np.array([len(ids) for ids in titles])
         tokens = Tokens(np.concatenate(titles), lengths)
         ids = tokens.padded(np.arange(len(lengths)), np.zeros_like(lengths), lengths)
-        return Batch(ids, lengths, SpanTable.concat(tables), batch.partial)
+        return Batch(ids, lengths, SpanTable.concat(tables), batch.trust)
 
     def _edit(self, ids: list[int], spans: SpanTable, rng: np.random.Generator) -> tuple[list[list[int]], ...]:
         """For each character, the ids to put before it and those to put in its place."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from nersys.data.batching import Examples, Shards, spread
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
-from nersys.data.spans import Record, SpanTable, are_partial
+from nersys.data.spans import Record, SpanTable, are_whole
 from nersys.data.splits import turns
 from nersys.data.tables import from_table, to_table
 from nersys.ner.bodies.base import Features
@@ -45,7 +45,7 @@ def student_shards(
     labels = model.schema.labels
     given = SpanTable.from_records(gold, labels)
     # Where partial labels say nothing, the out-of-fold predictions get the full weight.
-    unsaid = are_partial(gold)[out_of_fold.row] & ~out_of_fold.touching(given)
+    unsaid = ~are_whole(gold, labels)[out_of_fold.row, out_of_fold.label] & ~out_of_fold.touching(given)
     weighted = [(given, config.gold_weight), (out_of_fold[~unsaid], 1 - config.gold_weight), (out_of_fold[unsaid], 1)]
     targets = SpanTable.concat([replace(t, prob=t.prob * np.float32(weight)) for t, weight in weighted]).sorted()
     names, parts = list(soft.sizes), spread(len(gold), config.gold_repeats, len(soft.sizes))

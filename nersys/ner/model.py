@@ -52,7 +52,7 @@ class SpanModel(Network):
         if rdrop:
             twins = targets._replace(row=targets.row + len(ids))
             targets = Targets(*(torch.cat(pair) for pair in zip(targets, twins, strict=True)))
-            ids, lengths, trust = ids.repeat(2, 1), lengths.repeat(2), None if trust is None else trust.repeat(2)
+            ids, lengths, trust = ids.repeat(2, 1), lengths.repeat(2), None if trust is None else trust.repeat(2, 1)
         valid = band_mask(ids.shape[1], lengths, self.schema.max_width)
         loss, distributions = self.head.loss(self.body(ids, lengths), valid, targets, trust, self.recipe.poly)
         return loss / 2 + rdrop * rdrop_loss(distributions) if rdrop else loss

@@ -13,7 +13,7 @@ from torch import Tensor
 from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Ints, Record, SpanTable, are_partial
+from nersys.data.spans import Floats, Ints, Record, SpanTable, are_partial, are_whole
 from nersys.data.tables import to_table
 from nersys.ner.augmentation import Augmenter
 from nersys.ner.bodies.base import Features
@@ -32,10 +32,22 @@ def examples_for(model: SpanModel, texts: Sequence[str], spans: SpanTable) -> Ex
     return Examples(model.tokenizer.encode(texts), spans[spans.end - spans.start <= model.schema.max_width].sorted())
 
 
+def trust_in(records: Sequence[Record], labels: Sequence[str], unmatched_weight: float) -> Floats:
+    """[records, labels]: how far a title's lack of further entities of a type counts.
+
+    A title that is whole for some types says nothing of the rest, so long as other titles are whole for those.
+    """
+    whole = are_whole(records, labels)
+    silent = whole.any(axis=1, keepdims=True) & whole.any(axis=0).all()
+    return np.where(whole, 1, np.where(silent, 0, unmatched_weight)).astype(np.float32)
+
+
 def gold_shards(model: SpanModel, records: Sequence[Record]) -> Shards[Examples]:
-    spans, partial = SpanTable.from_records(records, model.schema.labels), are_partial(records)
-    examples = examples_for(model, [record.text for record in records], spans)
-    return Shards.of(replace(examples, partial=partial) if partial.any() else examples)
+    labels = model.schema.labels
+    examples = examples_for(model, [record.text for record in records], SpanTable.from_records(records, labels))
+    if are_partial(records).any():
+        examples = replace(examples, trust=trust_in(records, labels, model.recipe.unmatched_weight))
+    return Shards.of(examples)
 
 
 @dataclass(frozen=True)
@@ -72,13 +84,13 @@ class SpanTask(Supervised[Record, Batch]):
             self.model, batch.ids, batch.lengths, row, start, end - start - 1, label, prob
         )
         rdrop = self.model.recipe.rdrop  # on the clean pass only, which spares each adversarial pass its second draw
-        weak = np.float32(self.model.recipe.unmatched_weight)
-        trust = [] if batch.partial is None else to_device(self.model, np.where(batch.partial, weak, np.float32(1)))
+        trust = [] if batch.trust is None else to_device(self.model, batch.trust)
         weight = rdrop.weight if clean and progress >= rdrop.start else 0.0
         return forward(ids, lengths, Targets(*targets), weight, *trust)
 
     def dev_can_select(self) -> bool:
-        return not are_partial(self.dev).any()  # the best agreement with word lists comes from learning them by heart
+        # The best agreement with word lists comes from learning them by heart.
+        return all(not record.partial or record.whole_for for record in self.dev)
 
     def has_second_round(self) -> bool:
         return bool(self.model.recipe.pseudo.titles)
@@ -97,7 +109,12 @@ class SpanTask(Supervised[Record, Batch]):
     def dev_counts(self) -> Ints:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)
         predicted = self.decoder(candidates).to_spans(len(self.dev), self.model.schema.labels)
-        return title_counts([record.spans for record in self.dev], predicted)
+        # What a title is silent on cannot count against the model.
+        judged = [
+            [span for span in spans if not record.whole_for or span.label in record.whole_for or span in record.spans]
+            for record, spans in zip(self.dev, predicted, strict=True)
+        ]
+        return title_counts([record.spans for record in self.dev], judged)
 
     def predictions(self, records: Sequence[Record]) -> pa.Table:
         texts = [record.text for record in records]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,6 +24,7 @@ class SpanScores(NamedTuple):
     none: Tensor  # [batch, length, band]: log-probability that the span is no entity
     target: Tensor  # [targets]: log-probability of each target's label
     distributions: list[tuple[Tensor, Tensor]]  # for R-Drop: log-probabilities [..., classes], with weights [...]
+    classes: Callable[[Tensor, Tensor, Tensor], Tensor]  # of rows, starts and widths: [n, none and the labels]
 
 
 def covered(targets: Targets, batch: int, length: int) -> Tensor:
@@ -32,6 +33,12 @@ def covered(targets: Targets, batch: int, length: int) -> Tensor:
     edges.index_put_((targets.row, targets.start), ones, accumulate=True)
     edges.index_put_((targets.row, targets.start + targets.width + 1), -ones, accumulate=True)
     return edges.cumsum(dim=1)[:, :-1] > 0
+
+
+def split_trust(trust: Tensor) -> tuple[Tensor, Tensor]:
+    """Each title's trust that it has no other entities at all, and the types [batch, labels] ruled out beyond that."""
+    least = trust.amin(dim=1)
+    return least, trust > least[:, None]
 
 
 def span_weights(valid: Tensor, targets: Targets, trust: Tensor) -> Tensor:
@@ -55,6 +62,13 @@ def span_loss(scores: SpanScores, weights: Tensor, targets: Targets, epsilons: S
     return (none.clamp(min=0) * poly(scores.none, epsilons)).sum() + (
         targets.prob * poly(scores.target, epsilons)
     ).sum()
+
+
+def exclusion_loss(scores: SpanScores, weights: Tensor, ruled_out: Tensor, epsilons: Sequence[float]) -> Tensor:
+    """The Poly-N loss of each span's being none, or of any type but those that its title has `ruled_out`."""
+    row, start, width = ((weights > 0) & ruled_out.any(dim=1)[:, None, None]).nonzero().T
+    allowed = scores.classes(row, start, width).masked_fill(F.pad(ruled_out, (1, 0))[row], -torch.inf)
+    return (weights[row, start, width] * poly(allowed.logsumexp(dim=-1), epsilons)).sum()
 
 
 def rdrop_loss(distributions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
-from nersys.data.spans import SpanTable
+from nersys.data.spans import Record, SpanTable
 from nersys.data.tables import from_table, to_table
 from nersys.inference.predictor import Predictor
 from nersys.ner.bodies.base import Features
@@ -16,6 +16,7 @@ from nersys.ner.config import DistillConfig
 from nersys.ner.distill import soft_labels, student_shards
 from nersys.ner.export import export
 from nersys.ner.model import SpanModel
+from nersys.ner.task import trust_in
 from nersys.storage import Folder
 from tests.helpers import COMPACT, ENCODER, LABELS, NGRAM, PLAIN, TITLES, recipe, span_task
 
@@ -80,3 +81,31 @@ def test_the_student_sees_all_gold_and_soft_titles(student, tmp_path, files):
     assert sum(shards.sizes) == 20 + 3 * files
     mass = 2 * (0.75 * sum(len(record.spans) for record in gold) + 0.25 * 0.5) + 0.25 * files
     assert sum(examples.spans.prob.sum() for examples in loaded) == pytest.approx(mass)
+
+
+def test_the_student_takes_the_teachers_word_only_on_types_that_a_title_is_silent_on(student, tmp_path):
+    gold, guesses = [Record("甲乙丙", (), True, (LABELS[0],))], SpanTable.of([(0, 0, 1, 0, 0.8), (0, 1, 2, 1, 0.8)])
+    shards = student_shards(student, gold, guesses, Corpus(Folder.at(tmp_path), {}), DistillConfig(gold_weight=0.75))
+    assert shards.load(0).spans.prob.tolist() == pytest.approx([0.2, 0.8])
+
+
+def test_silence_counts_a_little_only_where_no_title_is_whole_for_a_type():
+    titles = [Record("甲", (), True), Record("乙", (), True, ("a",)), Record("丙")]
+    assert trust_in(titles, ["a", "b"], 0.25).tolist() == [[0.25, 0.25], [1, 0], [1, 1]]
+    assert trust_in(titles[:2], ["a", "b"], 0.25).tolist() == [[0.25, 0.25], [1, 0.25]]
+
+
+def test_a_type_that_few_titles_label_is_learned_if_the_others_are_silent_on_it(pretrained):
+    old = tuple(label for label in LABELS if label != "brand")
+    older = [Record(r.text, tuple(s for s in r.spans if s.label in old), True, old) for r in TITLES[40:200]]
+    settings = recipe(PLAIN, COMPACT, {"epochs": 10, "lr": 1e-2, "evaluations": 1})
+
+    def recall(train):
+        task = span_task(pretrained, settings, TITLES[:40] + train, TITLES[:8])
+        list(task.trainer(torch.float32).run())
+        found = task.model.eval().find([r.text for r in older], 0.5).to_spans(len(older), LABELS)
+        pairs = zip(TITLES[40:200], found, strict=True)
+        return np.mean([span in spans for record, spans in pairs for span in record.spans if span.label == "brand"])
+
+    without = recall([])
+    assert recall(older) >= without > 5 * recall([Record(r.text, r.spans) for r in older])

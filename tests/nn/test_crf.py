@@ -35,15 +35,19 @@ def paths(head, hidden):
     return legal, (emitted + head.transitions[tags[:, :-1], tags[:, 1:]].sum(dim=1)).log_softmax(dim=0)
 
 
-@pytest.mark.parametrize("trust", [1.0, 0.25])
-def test_the_loss_and_its_gradients(case, trust):
+@pytest.mark.parametrize(("trust", "whole_for"), [(1.0, None), (0.25, None), (0.25, 0), (0.0, 1)])
+def test_the_loss_and_its_gradients(case, trust, whole_for):
     head, hidden, valid = case
     wanted = 0
     for row, gold in enumerate(GOLD):
         legal, log_probs = paths(head, hidden[row, : len(gold)])
-        fits = torch.tensor([all(a == b or not b for a, b in zip(path, gold, strict=True)) for path in legal])
+        free = [tag for tag, name in enumerate(NAMES) if not name.endswith(f"-{whole_for}")]
+        fits = torch.tensor(
+            [all(a == b if b else a in free for a, b in zip(path, gold, strict=True)) for path in legal]
+        )
         wanted -= trust * log_probs[legal.index(tuple(gold))] + (1 - trust) * log_probs[fits].logsumexp(dim=0)
-    found, _ = head.loss(hidden, valid, TARGETS, None if trust == 1 else torch.full((3,), trust), [])
+    trusts = torch.tensor([[1.0 if label == whole_for else trust for label in range(2)]] * 3)
+    found, _ = head.loss(hidden, valid, TARGETS, None if trust == 1 else trusts, [])
     inputs = [hidden, *head.parameters()]
     torch.testing.assert_close(found, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(loss, inputs) for loss in (found, wanted)), rtol=1e-4, atol=1e-4)

@@ -75,6 +75,23 @@ def test_the_loss_equals_dense_poly_on_hard_and_soft_targets(case):
     assert poly(torch.tensor(-2.0), []) == 2
 
 
+@pytest.mark.parametrize("trust", [[[1, 0, 1], [1, 1, 1]], [[0.25, 1, 0.25], [0.25] * 3]])
+def test_an_unlabelled_span_is_of_no_type_that_its_title_is_whole_for(case, trust):
+    head, hidden, valid = case
+    wanted = 0
+    for span in SPANS:
+        (b, i, w), p = span, reference(head, hidden, *span)
+        if b == 0 and i <= 3 and i + w >= 2:  # touches the one label
+            wanted -= p[2 if span == (0, 2, 1) else 0].log()
+        else:
+            whole, weak = sum(p[label + 1] for label in range(LABELS) if trust[b][label] == 1), min(trust[b])
+            wanted -= weak * p[0].log() + (1 - weak) * torch.as_tensor(1.0 - whole).log()
+    found, _ = head.loss(hidden, valid, targets_of([(0, 2, 1, 1, 1.0)]), torch.tensor(trust).float(), [])
+    inputs = list(head.parameters())
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, inputs) for loss in (found, wanted)), rtol=1e-3, atol=1e-4)
+
+
 def test_rdrop_is_the_symmetric_kl(case):
     head, hidden, valid = case
     other = hidden + torch.randn_like(hidden)

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nersys.nn.losses import SpanScores, Targets, span_loss, span_weights
+from nersys.nn.losses import SpanScores, Targets, exclusion_loss, span_loss, span_weights, split_trust
 
 
 class Head(nn.Module):
@@ -24,8 +24,12 @@ class Head(nn.Module):
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """The summed loss, and the distributions that R-Drop compares."""
         scores: SpanScores = self(hidden, valid, targets)
-        weights = valid if trust is None else span_weights(valid, targets, trust)
-        return span_loss(scores, weights, targets, poly), scores.distributions
+        if trust is None:
+            return span_loss(scores, valid, targets, poly), scores.distributions
+        least, ruled_out = split_trust(trust)
+        weights = span_weights(valid, targets, least)
+        rest = exclusion_loss(scores, valid.float() - weights, ruled_out, poly)
+        return span_loss(scores, weights, targets, poly) + rest, scores.distributions
 
     @abstractmethod
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nersys.nn.heads import Head
-from nersys.nn.losses import Targets, covered
+from nersys.nn.losses import Targets, covered, split_trust
 
 _AGAINST_LABELS = 1e-30  # not zero, so that overlapping labels, which no path fits, still give a finite loss
 
@@ -58,10 +58,10 @@ class Crf(Head):
         framed[[0, -1], :, 0] = 1
         return framed, self.transitions.detach().double().exp() * self.possible
 
-    def _allowed(self, targets: Targets, shape: torch.Size, others: bool) -> Tensor:
-        """Which tags fit the labels. Outside them that is O or, if there may be `others`, any tag."""
-        allowed = targets.prob.new_full(shape, others)
-        allowed[..., 0] = 1
+    def _allowed(self, targets: Targets, shape: torch.Size, others: Tensor | None) -> Tensor:
+        """Which tags fit the labels. Outside them those are O, and the tags of each title's `others` types."""
+        allowed = targets.prob.new_ones(shape)
+        allowed[..., 1:] = 0 if others is None else others.repeat_interleave(2, dim=1)[:, None]
         allowed *= ~covered(targets, shape[0], shape[1])[..., None]
         span, offset = (torch.arange(self.band, device=allowed.device) <= targets.width[:, None]).nonzero().T
         allowed[targets.row[span], targets.start[span] + offset, 2 * targets.label[span] + 1 + (offset > 0)] = 1
@@ -70,15 +70,22 @@ class Crf(Head):
     def loss(
         self, hidden: Tensor, valid: Tensor, targets: Targets, trust: Tensor | None, poly: Sequence[float]
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """The negative log-likelihood of the labels: as far as `trust` goes with no other entities, and else with any.
+        """The negative log-likelihood of the labels, with no other entities as far as `trust` goes, and else with any
+        that it does not rule out.
 
         It is a weighted sum of log totals, so its gradient is the same sum of marginals.
         """
         emissions, inside = self.emit(hidden).float().log_softmax(dim=-1), valid[..., 0]
         (potentials, moves), ones = self._weights(emissions, inside), emissions.new_ones(len(hidden))
-        shares = {False: -ones} if trust is None else {False: -trust, True: trust - 1}
-        fitting = [potentials * self._allowed(targets, emissions.shape, others) for others in shares]
-        chain, share = sweep(torch.cat([potentials, *fitting], dim=1), moves), torch.cat([ones, *shares.values()])
+        shares: list[tuple[Tensor | None, Tensor]] = [(None, -ones)]
+        if trust is not None:
+            least, ruled_out = split_trust(trust)
+            shares = [(None, -least), (~ruled_out, least - 1)]
+        fitting = [potentials * self._allowed(targets, emissions.shape, others) for others, _ in shares]
+        chain, share = (
+            sweep(torch.cat([potentials, *fitting], dim=1), moves),
+            torch.cat([ones, *(s for _, s in shares)]),
+        )
         left, right = chain.upto[:-1], chain.onward[1:]
         left = left * (share / ((left @ moves) * right).sum(dim=-1))[..., None]
         crossings = moves * (left.flatten(0, 1).T @ right.flatten(0, 1))

@@ -27,7 +27,7 @@ class GlobalPointer(Head):
     def forward(self, hidden: Tensor, valid: Tensor, targets: Targets) -> SpanScores:
         log_probs = self.log_probs(hidden)
         target = log_probs[targets.row, targets.start, targets.width, targets.label + 1]
-        return SpanScores(log_probs[..., 0], target, [(log_probs, valid)])
+        return SpanScores(log_probs[..., 0], target, [(log_probs, valid)], lambda *span: log_probs[span])
 
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         log_probs = self.log_probs(hidden)

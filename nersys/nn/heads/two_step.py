@@ -38,7 +38,12 @@ class TwoStep(Head):
         entity, none = F.logsigmoid(logits), F.logsigmoid(-logits)
         types = self.type_logits(hidden, targets.row, targets.start, targets.width).log_softmax(dim=-1)
         target = entity[targets.row, targets.start, targets.width] + types.gather(1, targets.label[:, None])[:, 0]
-        return SpanScores(none, target, [(torch.stack([none, entity], dim=-1), valid), (types, targets.prob)])
+
+        def classes(*span: Tensor) -> Tensor:
+            typed = entity[span][:, None] + self.type_logits(hidden, *span).log_softmax(dim=-1)
+            return torch.cat([none[span][:, None], typed], dim=1)
+
+        return SpanScores(none, target, [(torch.stack([none, entity], dim=-1), valid), (types, targets.prob)], classes)
 
     def candidates(self, hidden: Tensor, valid: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         entity = self.entity_logits(hidden).sigmoid()
