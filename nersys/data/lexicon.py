@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ahocorasick_rs import AhoCorasick
@@ -16,6 +17,13 @@ _BRACKETS = re.compile(r"[()\[\]【】]")
 _LATIN = np.array([chr(code).isalnum() for code in range(0x250)] + [False])
 
 
+class Listed(NamedTuple):
+    """A row of a list of values."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+
+
 def split_entry(entry: str) -> list[str]:
     """The folded words that an entry such as `法雷奥（VALEO）` or `吊带/背心` stands for."""
     parts = [
@@ -25,6 +33,12 @@ def split_entry(entry: str) -> list[str]:
     ]
     words = [part for part in parts if any(char.isalnum() for char in part)]
     return [word for word in words if len(word) > 1 or len(words) == 1]  # the 男 of `男/女鞋` is no word
+
+
+def names_in(entry: str) -> list[str]:
+    """As `split_entry`, but a half of one Chinese character counts, as in `红（red）`."""
+    halves = (half.strip() for half in _BRACKETS.split(fold_text(entry)))
+    return list(dict.fromkeys([*split_entry(entry), *filter(CHINESE.fullmatch, halves)]))
 
 
 def _inside_latin(text: str) -> Bools:

@@ -1,0 +1,1 @@
+"""From a model's spans to catalogue columns: canonical values, rules and thresholds. Nothing here needs torch."""
