@@ -80,7 +80,7 @@ def read_characters(source: Source) -> Iterator[Row]:
                 f"{source.at(longer)}: the file began with one character a line, but this line has more. "
                 "If each line is a title, use --format lines."
             )
-        yield Row("".join(line for _, line in block))
+        yield Row("".join(line for _, line in block), place=source.at(block[0][0]))
 
 
 def _join(tokens: list[str]) -> tuple[str, list[int]]:
@@ -118,11 +118,13 @@ def read_tagged(source: Source) -> Iterator[Row]:
         if len(text) != len(tokens):
             text, starts = _join(tokens)
             spans = [Span(starts[s.start], starts[s.end - 1] + len(tokens[s.end - 1]), s.label) for s in spans]
-        yield Row(check_title(text, source.at(block[0][0])), tuple(spans))
+        yield Row(check_title(text, place := source.at(block[0][0])), tuple(spans), place=place)
 
 
 def write_tagged(rows: Iterable[Row], out: IO[bytes], scheme: str) -> None:
     for number, row in enumerate(rows, start=1):
+        if row.partial:
+            raise NersysError(f"The {scheme} format cannot say that labels are partial. Write a .jsonl file.")
         if count_overlaps(row.spans):
             raise NersysError(
                 f"Record {number} has overlapping entities, which tags cannot hold. Write .jsonl instead."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -125,6 +125,21 @@ def native(row: Row) -> dict[str, Any]:
         return {"text": row.text, **row.columns}
     entities = [{**span._asdict(), "text": row.text[span.start : span.end]} for span in row.spans]
     return {"text": row.text, **row.columns, "entities": entities}
+
+
+def native_table(first: Sequence[Row], rows: Iterable[Row]) -> tuple[list[str], Iterator[list[Any]]]:
+    """Our own shape as a table, with the columns that the `first` of the rows have."""
+    names = dict.fromkeys(["text", *(name for row in first for name in row.columns), "entities"])
+
+    def cells() -> Iterator[list[Any]]:
+        for number, record in enumerate(map(native, rows), start=1):
+            if new := record.keys() - names.keys():
+                raise NersysError(
+                    f"Record {number} has a field {min(new)!r} that earlier ones lack. Write .jsonl instead."
+                )
+            yield [record.get(name) for name in names]
+
+    return list(names), cells()
 
 
 def _other_columns(row: Row) -> dict[str, Any]:

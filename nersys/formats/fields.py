@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow as pa
 from nersys.data.tokenizer import CHINESE, SURROGATE
 from nersys.errors import NersysError
 from nersys.formats.entities import read_spans, without_labels
-from nersys.formats.source import Row, Source, check_title
+from nersys.formats.source import PARTIAL, WHOLE_FOR, Header, Row, Source, check_title
 
 _TITLE_NAME = re.compile(r"text|((product|item|goods|sku)[ _-]?)?title|(商品|产品|宝贝)?标题|文本", re.IGNORECASE)
 _PRODUCT_NAME = re.compile(r"(product|item|goods|sku)[ _-]?name|(商品|产品|宝贝)名称?|品名", re.IGNORECASE)
@@ -56,14 +57,28 @@ def text_in(fields: Mapping[str, Any], title: str, place: str) -> str:
     return text
 
 
+def _key(name: str, labelled: bool) -> str:
+    """Output has fields of its own, so input fields of those names step aside."""
+    return f"input_{name}" if name in ("text", "entities") or (not labelled and name in (PARTIAL, WHOLE_FOR)) else name
+
+
+@lru_cache(maxsize=64)
+def header_of(fields: tuple[str, ...], title: str, labelled: bool, names: tuple[str, ...] | None = None) -> Header:
+    return Header(names or fields, tuple(None if name == title else _key(name, labelled) for name in fields))
+
+
 def to_rows(
-    source: Source, fields: Mapping[str, Any], title: str, place: str, types: pa.Schema | None = None
+    source: Source,
+    fields: Mapping[str, Any],
+    title: str,
+    place: str,
+    types: pa.Schema | None = None,
+    header: Header | None = None,
 ) -> Iterator[Row]:
     """The row that `fields` stands for, or none for a task that nobody has labelled."""
     text = text_in(fields, title, place)
     spans = read_spans(text, fields, source, place) if source.labelled else ()
     if spans is not None:
         others = without_labels(fields) if source.labelled else fields
-        # Output has its own "text" and "entities", so input fields of those names step aside.
-        columns = {f"input_{k}" if k in ("text", "entities") else k: v for k, v in others.items() if k != title}
-        yield Row(text, spans, columns, types)
+        columns = {_key(k, source.labelled): v for k, v in others.items() if k != title}
+        yield Row(text, spans, columns, types, header, place)

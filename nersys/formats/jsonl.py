@@ -11,10 +11,11 @@ import orjson
 
 from nersys.errors import NersysError
 from nersys.formats.entities import LABEL_KEYS
-from nersys.formats.fields import title_field, to_rows
+from nersys.formats.fields import header_of, title_field, to_rows
 from nersys.formats.source import Row, Source
 
 _CONTEXT = ("left_context", "mention", "right_context")  # how English linking sets state a mention
+_BREAKS = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9]")  # some readers end a line at these, so they are escaped
 Shape = Callable[[Row], dict[str, Any]]
 
 
@@ -43,7 +44,7 @@ def _parse(text: str, source: Source, line: int) -> Any:
 
 def _values(source: Source) -> Iterator[tuple[str, Any]]:
     if _opening(source).startswith("["):
-        for number, record in enumerate(_parse(source.text(), source, 1), start=1):
+        for number, record in enumerate(_parse("".join(source.pieces()), source, 1), start=1):
             yield f"{source.name}, record {number}", record
         return
     for number, line in source.lines():
@@ -80,7 +81,7 @@ def read_json(source: Source) -> Iterator[Row]:
         elif "text" in record and source.options.text_column is None:
             title = title or "text"
         title = title or title_field(source, record, [record], place)
-        yield from to_rows(source, record, title, place)
+        yield from to_rows(source, record, title, place, header=header_of(tuple(record), title, source.labelled))
 
 
 def dumps(value: Any) -> bytes:
@@ -90,11 +91,18 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, default=str).encode()
 
 
+def as_text(value: Any) -> str:
+    """A value as a table's cell holds it."""
+    if isinstance(value, str):
+        return value
+    return dumps(value).decode() if isinstance(value, list | tuple | dict) else "" if value is None else str(value)
+
+
 def write_records(records: Iterable[dict[str, Any]], out: IO[bytes]) -> None:
     for record in records:
-        line, text = dumps(record), record["text"]
-        if "\u2028" in text or "\u2029" in text or "\x85" in text:  # some readers end a line at these
-            line = re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line.decode()).encode()
+        line = dumps(record)
+        if b"\xc2\x85" in line or b"\xe2\x80" in line:
+            line = _BREAKS.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), line)
         out.write(line + b"\n")
 
 

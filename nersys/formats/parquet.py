@@ -3,61 +3,74 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, NotRequired, get_origin, get_type_hints
 
 import pyarrow as pa
 
+from nersys.data.spans import Entity
 from nersys.errors import NersysError
-from nersys.formats.entities import native
-from nersys.formats.fields import title_field, to_rows
-from nersys.formats.source import Row, Source
+from nersys.formats.entities import native_table
+from nersys.formats.fields import header_of, title_field, to_rows
+from nersys.formats.source import Row, Source, peek
+from nersys.formats.tables import distinct
 
 _ROWS_AT_ONCE = 4096
-_ENTITY = [("start", "int32"), ("end", "int32"), ("label", "string"), ("text", "string"), ("score", "float64")]
-ENTITIES = pa.list_(pa.struct(_ENTITY))
+_TYPES = {int: pa.int32(), float: pa.float64(), str: pa.string()}
+_FIELDS = get_type_hints(Entity, include_extras=True)
+ENTITIES = pa.list_(
+    pa.struct({name: _TYPES[kind] for name, kind in _FIELDS.items() if get_origin(kind) is not NotRequired})
+)
+
+
+def is_parquet(source: Source) -> bool:
+    return source.suffix in (".parquet", ".pq") or (source.fs is not None and source.opening.startswith(b"PAR1\x15"))
 
 
 def read_parquet(source: Source) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
-    if source.fs is None:
-        raise NersysError("Parquet cannot be read from standard input. Give its path.")
     title, numbers = None, itertools.count(1)
     try:
-        file = pq.ParquetFile(source.fs.open_input_file(source.path), buffer_size=1 << 20, pre_buffer=False)
-        types = file.schema_arrow
+        file = pq.ParquetFile(source.seekable(), buffer_size=1 << 20, pre_buffer=False)
+        schema = file.schema_arrow
         for batch in file.iter_batches(_ROWS_AT_ONCE):
             records = batch.to_pylist()
-            title = title or title_field(source, types.names, records, source.name)
+            title = title or title_field(source, schema.names, records, source.name)
+            header = header_of(tuple(schema.names), title, source.labelled)
+            types = pa.schema(zip((key or "text" for key in header.keys), schema.types, strict=True))
             for record in records:
-                yield from to_rows(source, record, title, f"{source.name}, row {next(numbers)}", types)
+                yield from to_rows(source, record, title, f"{source.name}, row {next(numbers)}", types, header)
     except (pa.ArrowException, OSError) as error:
         raise NersysError(f"{source.name} cannot be read as Parquet: {error}") from None
 
 
-def _schema(records: list[dict[str, Any]], stated: pa.Schema | None) -> pa.Schema:
-    types = {name: pa.string() for record in [{"text": ""}, *records] for name in record} | {"entities": ENTITIES}
-    for name in types.keys() - {"text", "entities"}:
-        if stated is not None and name in stated.names:
-            types[name] = stated.field(name).type
-        elif (inferred := pa.array([record.get(name) for record in records]).type) != pa.null():
-            types[name] = inferred
-    return pa.schema(types)
+def write_columns(
+    names: Sequence[str], rows: Iterable[Sequence[Any]], out: IO[bytes], types: Mapping[str, pa.DataType]
+) -> None:
+    """A column that `types` lacks takes the type of its first values. Parquet's names must differ, and are made to."""
+    import pyarrow.parquet as pq
+
+    def type_of(name: str, values: list[Any]) -> pa.DataType:
+        found = types[name] if name in types else pa.array(values).type
+        return {pa.null(): pa.string(), pa.list_(pa.null()): pa.list_(pa.string())}.get(found, found)
+
+    try:
+        first, rows = peek(rows, _ROWS_AT_ONCE)
+        schema = pa.schema({key: type_of(key, [row[i] for row in first]) for i, key in enumerate(distinct(names))})
+        with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+            for chunk in itertools.batched(rows, _ROWS_AT_ONCE):
+                columns = zip(zip(*chunk, strict=True), schema.types, strict=True)
+                writer.write_table(pa.table([pa.array(values, kind) for values, kind in columns], schema=schema))
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise NersysError(f"The input's fields do not fit one Parquet schema: {error}. Write .jsonl instead.") from None
+
+
+def types_of(rows: Sequence[Row]) -> dict[str, pa.DataType]:
+    """The types that the rows' file states."""
+    return {field.name: field.type for field in (rows and rows[0].types) or ()}
 
 
 def write_parquet(rows: Iterable[Row], out: IO[bytes]) -> None:
-    import pyarrow.parquet as pq
-
-    rows = iter(rows)
-    chunk = list(itertools.islice(rows, _ROWS_AT_ONCE))
-    try:
-        schema = _schema(list(map(native, chunk)), chunk[0].types if chunk else None)
-        with pq.ParquetWriter(out, schema, compression="zstd") as writer:
-            while records := list(map(native, chunk)):
-                if new := set().union(*records) - set(schema.names):
-                    raise NersysError(f"A field {min(new)!r} appears only in later records. Write .jsonl instead.")
-                writer.write_table(pa.Table.from_pylist(records, schema))
-                chunk = list(itertools.islice(rows, _ROWS_AT_ONCE))
-    except (pa.ArrowException, OverflowError) as error:
-        raise NersysError(f"The input's fields do not fit one Parquet schema: {error}. Write .jsonl instead.") from None
+    first, rows = peek(rows, _ROWS_AT_ONCE)
+    write_columns(*native_table(first, rows), out, {"entities": ENTITIES} | types_of(first) | {"text": pa.string()})

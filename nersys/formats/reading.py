@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from nersys.data import checks
 from nersys.data.spans import Record
 from nersys.errors import NersysError
-from nersys.formats import columns, delimited, jsonl, parquet
-from nersys.formats.source import PARTIAL, ReadOptions, Row, Source, check_title, find_sources
+from nersys.formats import columns, delimited, jsonl, parquet, tables, xlsx
+from nersys.formats.source import ReadOptions, Row, Source, check_title, find_sources
 
 _DEFAULTS = ReadOptions()
 
@@ -25,7 +25,7 @@ def _read_lines(source: Source) -> Iterator[Row]:
     if source.labelled:
         raise NersysError(f"{source.name}: labels are needed here, and plain titles have none.")
     for number, line in source.lines():
-        yield Row(check_title(line, source.at(number)))
+        yield Row(check_title(line, place := source.at(number)), place=place)
 
 
 def _is_table(source: Source) -> bool:
@@ -34,12 +34,13 @@ def _is_table(source: Source) -> bool:
 
 # The first reader that claims a file gets it.
 READERS = {
-    "parquet": Reader(lambda source: source.suffix in (".parquet", ".pq"), parquet.read_parquet),
+    "parquet": Reader(parquet.is_parquet, parquet.read_parquet),
+    "xlsx": Reader(xlsx.is_workbook, lambda source: tables.read_table(source, xlsx.open_sheet(source))),
     "json": Reader(jsonl.looks_like_json, jsonl.read_json),
     "columns": Reader(
         lambda source: columns.looks_tagged(source) or (source.labelled and not _is_table(source)), columns.read_tagged
     ),
-    "csv": Reader(_is_table, delimited.read_delimited),
+    "csv": Reader(_is_table, lambda source: tables.read_table(source, delimited.open_delimited(source))),
     "characters": Reader(columns.looks_like_characters, columns.read_characters),
     "lines": Reader(lambda _: True, _read_lines),
 }
@@ -69,7 +70,7 @@ def read_rows(
 
 
 def as_records(rows: Iterable[Row]) -> list[Record]:
-    return [Record(r.text, r.spans, str(r.columns.get(PARTIAL)).lower() == "true") for r in rows]
+    return [row.record() for row in rows]
 
 
 def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter[str] | None = None) -> list[Record]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import regex
 
 from nersys.data.lexicon import Lexicon, longest_first
 from nersys.data.spans import Span, SpanTable
@@ -25,10 +27,11 @@ _UNITS = {
 _UNITS["quantity"] = "|".join(_UNITS.values())
 READY = {name: rf"(?:{_NUMBER}(?:[-~]{_NUMBER})? ?(?:{units})(?![a-z]))" for name, units in _UNITS.items()}
 _CHUNK_ROWS = 1024
+MAX_SECONDS = 1.0  # for one pattern on one title
 
 
-def compile_pattern(pattern: str) -> re.Pattern[str]:
-    """For folded text. `{quantity}` and the other names in `READY` stand for their patterns."""
+def compile_pattern(pattern: str) -> Callable[[str], Iterator[re.Match[str]]]:
+    """What finds the matches in folded text. `{quantity}` and the other names in `READY` stand for their patterns."""
     folded = re.sub(r"[^\x00-\x7f]", lambda match: re.escape(fold_text(match[0])), pattern)
 
     def ready(match: re.Match[str]) -> str:
@@ -37,9 +40,13 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         return READY[match[1]]
 
     try:
-        return re.compile(re.sub(r"(?<!\\)\{([a-z]+)\}", ready, folded), re.IGNORECASE)
-    except re.error as error:
-        raise NersysError(f"--pattern {pattern}: {error.msg}.") from None
+        compiled = re.compile(re.sub(r"(?<!\\)\{([a-z]+)\}", ready, folded), re.IGNORECASE)
+        # A repeat can backtrack without end. `regex` can be stopped; `re`, which is faster, cannot.
+        if re.search(r"[*+]|\{[\d,]", pattern):
+            return partial(regex.compile(compiled.pattern, regex.IGNORECASE).finditer, timeout=MAX_SECONDS)
+    except (re.error, regex.error, OverflowError) as error:
+        raise NersysError(f"--pattern {pattern}: {error}.") from None
+    return compiled.finditer
 
 
 class Matcher:
@@ -48,19 +55,25 @@ class Matcher:
     def __init__(self, lists: Sequence[tuple[str, Sequence[str]]], patterns: Sequence[tuple[str, str]] = ()) -> None:
         self.labels = [label for label, _ in (*lists, *patterns)]
         self._lexicon = Lexicon([words for _, words in lists])
-        self._patterns = [compile_pattern(pattern) for _, pattern in patterns]
+        self._patterns = [(pattern, compile_pattern(pattern)) for _, pattern in patterns]
         self._kinds = np.append(self._lexicon.kinds, np.arange(len(lists), len(self.labels)))
         self.counts = Counter(dict.fromkeys(self.labels, 0))
 
-    def find(self, texts: Sequence[str]) -> SpanTable:
-        folded = fold_texts(texts)
-        more = [
-            (row, *match.span(), label, 1)
-            for label, pattern in enumerate(self._patterns, start=len(self._lexicon.words))
-            for row, text in enumerate(folded)
-            for match in pattern.finditer(text)
-            if match[0].strip()
-        ]
+    def find(self, texts: Sequence[str], rows: Sequence[Row] = ()) -> SpanTable:
+        """The `rows` that the texts came from give a message its place."""
+        folded, more = fold_texts(texts), []
+        for label, (pattern, matches) in enumerate(self._patterns, start=len(self._lexicon.words)):
+            try:
+                for row, text in enumerate(folded):
+                    for match in matches(text):
+                        if match[0].strip():
+                            more.append((row, *match.span(), label, 1))
+            except (TimeoutError, MemoryError):
+                raise NersysError(
+                    f"{rows[row].place if rows else f'Title {row + 1}'}: --pattern {pattern} was stopped after "
+                    f"{MAX_SECONDS:g} s on {texts[row][:60]!r}. Rewrite it so that no repeat holds another repeat, "
+                    "or choices that match the same text."
+                ) from None
         spans = longest_first(self._lexicon.find(folded, SpanTable.of(more)))
         return replace(spans, label=self._kinds[spans.label])
 
@@ -71,7 +84,7 @@ class Matcher:
         """Marked as partial, unless a person is to complete them."""
         for chunk in chunks(rows, _CHUNK_ROWS):
             texts, labels = [row.text for row in chunk], self.labels
-            found = self.find(texts)
+            found = self.find(texts, chunk)
             for label, count in zip(labels, np.bincount(found.label, minlength=len(labels)).tolist(), strict=True):
                 self.counts[label] += count
             if for_review:
@@ -81,5 +94,5 @@ class Matcher:
             entities: list[list[dict[str, object]]] = [[] for _ in chunk]
             for i, start, end, kind in found.entries():
                 entities[i].append({"start": start, "end": end, "label": labels[kind], "text": texts[i][start:end]})
-            for (text, _, columns, types), own in zip(chunk, entities, strict=True):
-                yield Row(text, (), {**columns, PARTIAL: True, "entities": own}, types)
+            for (text, _, columns, *origin), own in zip(chunk, entities, strict=True):
+                yield Row(text, (), {**columns, PARTIAL: True, "entities": own}, *origin)

@@ -9,7 +9,7 @@ from nersys.errors import NersysError
 from nersys.formats.reading import read_records
 from nersys.formats.source import MAX_TITLE, ReadOptions, Row
 from nersys.formats.writing import WRITERS, write_rows
-from tests.helpers import random_record
+from tests.formats.helpers import lines, random_record
 
 CLEAN = "华 B-brand\n为 I-brand\n  O\n壳 B-product\n\n红 B-colour\n# O\n\n"
 RECORDS = [Record("华为 壳", (Span(0, 2, "brand"), Span(3, 4, "product"))), Record("红#", (Span(0, 1, "colour"),))]
@@ -26,10 +26,6 @@ def read(tmp_path):
 
 def each_line(change):
     return "".join(f"{change(line) if line else ''}\n" for line in CLEAN.splitlines())
-
-
-def lines(*records):
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 VARIANTS = {

@@ -77,7 +77,6 @@ def test_a_catalogue_as_a_spreadsheet_saves_it(read, delimiter, saved):
         ("a,b\n华为,手机\n", {}, "line 1: cannot tell which of 'a', 'b'.*--text-column"),
         ("a,b\n华为,手机\n", {"text_column": "c"}, "no column 'c', only 'a', 'b'"),
         ("华为手机\n小米手机\n", {}, "line 1: cannot tell whether '华为手机' is a header"),
-        ("title,a,a\n华为,1,2\n", {}, "names 'a' twice"),
         ("id,title\n1,华为\n2,小米,白色\n", {}, "line 3: 3 cells under a header of 2"),
         ('id,title\n1,华为\n2,"小米\n3,红米\n', {}, "line 3: broken quoting"),
     ],

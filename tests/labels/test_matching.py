@@ -7,7 +7,8 @@ import pytest
 from nersys.data.lexicon import split_entry
 from nersys.data.spans import Record, Span
 from nersys.data.words import without_fragments
-from nersys.formats.reading import read_records
+from nersys.errors import NersysError
+from nersys.formats.reading import read_records, read_rows
 from nersys.labels.matching import Matcher
 
 
@@ -59,6 +60,17 @@ def test_patterns():
     ready = found("大米5斤 １０００Ｇ 2.5kg 64gb 12瓶 A4g", [("size", "{quantity}")])
     assert [text for text, _ in ready] == ["5斤", "１０００Ｇ", "2.5kg", "12瓶"]
     assert found("ab（XL） 红", [("size", r"（X{1,3}L）"), ("none", "z*")]) == [("（XL）", "size")]
+
+
+def test_a_pattern_with_nested_repeats_does_not_hang():
+    assert found("abcdefghij" * 4 + " ab-123", [("code", r"([a-z0-9]+-?)+\d{3}")]) == [("ab-123", "code")]
+
+
+def test_a_pattern_that_runs_away_is_stopped_and_named_with_the_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("nersys.labels.matching.MAX_SECONDS", 0.05)
+    (tmp_path / "titles.csv").write_text(f"title\n华为\n{'a' * 80}!\n", "utf-8")
+    with pytest.raises(NersysError, match=re.escape("titles.csv, line 3: --pattern (a|aa)+$ was stopped")):
+        list(Matcher([], [("code", "(a|aa)+$")]).label_rows(read_rows(str(tmp_path / "titles.csv"))))
 
 
 @pytest.mark.parametrize("seed", range(20))
