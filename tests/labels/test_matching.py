@@ -100,8 +100,8 @@ def test_the_command_writes_labels_that_read_back_as_partial(cli, shop, tmp_path
     code, _, messages = cli("label", *shop, "--pattern", "size={weight}", "--out", out := tmp_path / f"out.{suffix}")
     assert (code, "1 goods, 1 brand, 1 size" in messages, "1 words are listed under" in messages) == (0, True, True)
     records = read_records(str(out))
-    assert records == [("华为手机 500g", ((0, 2, "brand"), (2, 4, "goods"), (5, 9, "size"))), ("", ())]
-    assert all(record.partial for record in records)
+    spans = ((0, 2, "brand"), (2, 4, "goods"), (5, 9, "size"))
+    assert records == [Record("华为手机 500g", spans, partial=True), Record("", (), partial=True)]
 
 
 def test_labels_for_review_are_not_partial(cli, shop):
