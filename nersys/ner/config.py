@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from nersys.config.node import ADDED, EvenSize, Node, Rate
 from nersys.config.schema import (
@@ -21,13 +21,28 @@ from nersys.ner.bodies import AnyBody
 from nersys.ner.bodies.encoder import EncoderBody
 
 
+def _as_text(name: object) -> object:
+    """YAML reads a name such as 2024 as a number."""
+    return str(name) if type(name) is int else name
+
+
 class DataConfig(Files):
     additions: list[str] = []
     """More labelled files. A title in one replaces its copies in `train`, unless only word lists labelled it."""
     dictionaries: list[str] = []
     """Word lists for the `flat` and `lattice` bodies."""
-    text_column: str | None = None
-    """Column of a table that holds the titles."""
+    text_column: Annotated[str | None, BeforeValidator(_as_text)] = None
+    """Column of a table that holds the titles: its name, or its number in a table without a header."""
+    sheet: Annotated[str | None, BeforeValidator(_as_text), ADDED] = None
+    """Sheet of a workbook."""
+    label_column: Annotated[str | None, BeforeValidator(_as_text), ADDED] = None
+    """Field that holds the labels, where several disagree."""
+    offsets: Annotated[Literal["code-points", "utf-16", "inclusive"] | None, ADDED] = None
+    """What offsets count, where a file does not show it."""
+    empty_titles: Annotated[Literal["keep", "skip"] | None, ADDED] = None
+    """Whether titles without entities truly have none (`keep`), or are not labelled yet (`skip`)."""
+    tag_names: Annotated[str | None, ADDED] = None
+    """Names of integer tags, in order and separated by commas, such as `O,B-brand,I-brand`."""
     window: Annotated[int, Field(ge=8, multiple_of=2)] = 128
     """Characters that a model reads at once. Longer titles are read in overlapping windows."""
     max_width: PositiveInt | None = None
@@ -103,6 +118,8 @@ class Recipe(Finetuning):
 class DistillConfig(Distillation):
     fill: Annotated[NonNegativeInt, ADDED] = 0
     """With fewer unlabelled titles than this, recombine training titles to make up the rest, 8 for each at most."""
+    crops: Annotated[NonNegativeFloat, ADDED] = 0
+    """For each of the student's titles, how many more are cut from it: a stretch, or a few of its words shuffled."""
     min_prob: Annotated[float, Field(gt=0, le=0.2)] = 0.02
     """Soft labels below this probability are left out."""
     gold_repeats: PositiveInt = 1

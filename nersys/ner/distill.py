@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from nersys.data.batching import Examples, Shards, spread
 from nersys.data.corpus import Corpus
+from nersys.data.crops import crop
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, SpanTable, are_whole
 from nersys.data.splits import turns
@@ -55,9 +56,11 @@ def student_shards(
         if names:
             more, labelled = from_table(soft.folder.read_table(names[shard]), labels)
             texts, spans = texts + more, SpanTable.concat([spans, labelled.moved(labelled.row + len(texts))])
-        return examples_for(model, texts, spans)
+        more, labelled = crop(texts, spans, round(config.crops * len(texts)), shard)
+        return examples_for(model, texts + more, SpanTable.concat([spans, labelled.moved(labelled.row + len(texts))]))
 
-    return Shards([len(part) + size for part, size in zip(parts, soft.sizes.values() or [0], strict=True)], load)
+    sizes = [len(part) + size for part, size in zip(parts, soft.sizes.values() or [0], strict=True)]
+    return Shards([size + round(config.crops * size) for size in sizes], load)
 
 
 def student_task(

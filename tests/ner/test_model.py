@@ -109,3 +109,9 @@ def test_a_type_that_few_titles_label_is_learned_if_the_others_are_silent_on_it(
 
     without = recall([])
     assert recall(older) >= without > 5 * recall([Record(r.text, r.spans) for r in older])
+
+
+def test_crops_are_added_to_each_shard(student, tmp_path):
+    empty = Corpus(Folder.at(tmp_path), {})
+    shards = student_shards(student, TITLES[:10], SpanTable.of([]), empty, DistillConfig(crops=0.5))
+    assert shards.sizes == [len(shards.load(0).lengths)] == [15] and shards.load(0).spans.row.max() >= 10
