@@ -114,7 +114,8 @@ class Tokenizer:
 
     @cached_property
     def _characters(self) -> dict[int, str]:
-        return {i: char for char, i in self.vocabulary.items() if i != self.unknown}
+        """Of those that share an id, the first."""
+        return {i: char for char, i in reversed(self.vocabulary.items()) if i != self.unknown}
 
     def decode(self, ids: Iterable[int]) -> str:
         """The folded text, with U+FFFD for each unknown character."""

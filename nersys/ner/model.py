@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from nersys.data.spans import Ints, SpanTable
 from nersys.data.tokenizer import Tokenizer
+from nersys.data.traditional import with_traditional
 from nersys.data.windows import find_spans, from_candidates
 from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.bodies.network import BodyNetwork
@@ -43,7 +44,8 @@ class SpanModel(Network):
         texts: Sequence[str],
         features: Features | None = None,
     ) -> SpanModel:
-        return cls(recipe, schema, *recipe.body.network().start(recipe.body, pretrained, texts, features or Features()))
+        body, tokenizer, words = recipe.body.network().start(recipe.body, pretrained, texts, features or Features())
+        return cls(recipe, schema, body, with_traditional(tokenizer), words)
 
     def forward(
         self, ids: Tensor, lengths: Tensor, targets: Targets, rdrop: float, trust: Tensor | None = None

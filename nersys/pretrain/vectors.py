@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from nersys.data.spans import Floats, Ints
 from nersys.data.tokenizer import Tokenizer, fold_text
+from nersys.data.traditional import simplify
 from nersys.data.words import segment
 from nersys.errors import NersysError
 from nersys.nn.embeddings import VECTOR_SCALE, VECTOR_SIZE
@@ -44,7 +45,7 @@ def token_stream(texts: Sequence[str], unit: str) -> tuple[list[str], Ints]:
     """The tokens that occur twice or more, the commonest first, and all titles as their numbers, with gaps between."""
     numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     gap = [GAP] * WINDOW
-    titles = ([*map(numbers.__getitem__, _UNITS[unit](fold_text(text))), *gap] for text in texts)
+    titles = ([*map(numbers.__getitem__, _UNITS[unit](simplify(fold_text(text)))), *gap] for text in texts)
     stream = np.fromiter(itertools.chain(gap, itertools.chain.from_iterable(titles)), np.int32)
     counts = np.bincount(stream[stream != GAP])
     kept = np.argsort(-counts, kind="stable")[: min((counts > 1).sum(), _MOST_TOKENS)]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nersys.data.lexicon import Lexicon
 from nersys.data.tokenizer import Tokenizer
+from nersys.data.traditional import simplify
 from nersys.ner.bodies.base import Body, Features
 from nersys.ner.bodies.network import BodyNetwork, Started
 from nersys.nn.embeddings import VECTOR_SIZE, vector_table
@@ -55,4 +56,5 @@ class WordReader(nn.Module):
 class DictionaryNetwork(BodyNetwork):
     @classmethod
     def start(cls, config: Body, pretrained: Pretrained, texts: Sequence[str], features: Features) -> Started:
-        return cls.on_vectors(config, Vectors.load(features.vectors["characters"]), features.dictionaries)
+        lists = [list(map(simplify, words)) for words in features.dictionaries]
+        return cls.on_vectors(config, Vectors.load(features.vectors["characters"]), lists)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nersys.data.batching import Batch, Examples, Shards, group_by_length
 from nersys.data.tokenizer import fold_text
+from nersys.data.traditional import simplify
 from nersys.data.words import Vocabulary, segment
 from nersys.errors import NersysError
 from nersys.ner.bodies.lstm.network import ELMO_WEIGHTS, BiLm
@@ -29,7 +30,7 @@ class BiLmTask:
         self.model.words.weight.data[1:] = torch.tensor(words.values)
 
         def examples(titles: Sequence[str]) -> Examples:
-            if not (cut := [found for title in titles if len(found := segment(fold_text(title))) > 1]):
+            if not (cut := [found for title in titles if len(found := segment(simplify(fold_text(title)))) > 1]):
                 raise NersysError("ELMo needs titles of two or more words.")
             return Examples(Vocabulary(words.tokens).encode(cut))
 

@@ -100,10 +100,14 @@ class NgramNetwork(Convolutional):
         body.words.fill(torch.cat(of_words, dim=1))
         return Started(body, tokenizer, lists)
 
+    def embed(self, ids: Tensor, lengths: Tensor, inside: Tensor) -> Tensor:
+        vectors = torch.cat([self.embedded(self.characters(ids)), self.pairs(ids, inside), self.words(ids, inside)], -1)
+        mixed: Tensor = self.mix(self.dropout(vectors))
+        return mixed
+
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         inside = length_mask(ids, lengths)
-        vectors = torch.cat([self.embedded(self.characters(ids)), self.pairs(ids, inside), self.words(ids, inside)], -1)
-        x = self.convolve(self.mix(self.dropout(vectors)), inside, lengths)
+        x = self.convolve(self.embed(ids, lengths, inside), inside, lengths)
         if self.lstm is not None and self.before_lstm is not None:
             x = x + self.lstm(self.dropout(self.before_lstm(x)), lengths)
         return self.dropout.forward(self.norm(x))
