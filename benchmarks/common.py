@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 
-from nersys.cli.terminal import show_table
 from nersys.config.resources import ResourceConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
@@ -22,6 +21,7 @@ from nersys.ner.bodies.base import Features
 from nersys.ner.config import Recipe
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
+from nersys.terminal import show_table
 from nersys.training.device import pick_dtype
 
 ENCODER = "google-bert/bert-base-chinese"

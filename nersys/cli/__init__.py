@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need only when they run, so that start-up stays fast."""
+"""The command line, which cyclopts derives from the functions in `nersys.commands`."""

@@ -3,37 +3,59 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
 
-from nersys.cli.arguments import build_parser
+from nersys.cli.parsing import parse
 from nersys.errors import NersysError
+from nersys.terminal import ON_COMMAND_LINE, say
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds a command as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+@contextmanager
+def _command_line() -> Iterator[None]:
+    token, handler = ON_COMMAND_LINE.set(True), signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    finally:
+        ON_COMMAND_LINE.reset(token)
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _fail(message: str) -> int:
+    say(*f"nersys: error: {message}".split("\n"), stderr=True)
+    return 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    module, function = args.handler.split(".")
     if argv is None:  # in a process of our own: rows are many small objects, which the collector would scan often
         gc.set_threshold(50_000)
-    try:
-        getattr(importlib.import_module(f"nersys.cli.{module}"), function)(args)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (NersysError, OSError) as error:
-        print(f"nersys: error: {str(error).splitlines()[-1] if isinstance(error, OSError) else error}", file=sys.stderr)
-        return 2
-    except ModuleNotFoundError as error:
-        print(
-            f"nersys: error: this needs {error.name}, which a light install lacks. Install nersys in full.",
-            file=sys.stderr,
-        )
-        return 2
-    except KeyboardInterrupt:
-        print("nersys: interrupted", file=sys.stderr)
-        return 130
+    with _command_line():
+        try:
+            parse(sys.argv[1:] if argv is None else argv)()
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except NersysError as error:
+            return _fail(str(error))
+        except OSError as error:
+            return _fail(str(error).splitlines()[-1])
+        except ModuleNotFoundError as error:
+            return _fail(f"this needs {error.name}, which a light install lacks. Install nersys in full.")
+        except KeyboardInterrupt as interruption:
+            say("nersys: interrupted", stderr=True)
+            return 128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT)
     return 0

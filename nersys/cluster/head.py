@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -37,14 +38,16 @@ def start_head(port: int, dashboard_port: int) -> None:
     require_free_port("127.0.0.1", dashboard_port, "--dashboard-port")
     head_record(port).parent.mkdir(parents=True, exist_ok=True)
     subprocess.run([*_RAY, "get-auth-token", "--generate"], check=True, capture_output=True)
-    # Jobs inherit the head's private home, so it mirrors the real one: its token, caches and credentials.
+    # Ray's own processes get a private home, which mirrors the real one for its token and credentials.
     state = Path(tempfile.mkdtemp(prefix="nersys-head-"))
     private = private_environment(state)
     for entry in Path.home().iterdir():
         if not (state / entry.name).exists():
             (state / entry.name).symlink_to(entry)
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])  # for the jobs' shebangs
-    environment = {**os.environ, **private, "PATH": path, "PYTHONUNBUFFERED": "1"}
+    # Ray starts each job through bash, which reads this file first. So a job's `~` is the user's real home.
+    (real_home := state / "real-home.sh").write_text(f"export HOME={shlex.quote(str(Path.home()))}\nunset BASH_ENV\n")
+    environment = {**os.environ, **private, "PATH": path, "PYTHONUNBUFFERED": "1", "BASH_ENV": str(real_home)}
     environment.pop("RAY_ADDRESS", None)
     flags = [f"--port={port}", f"--dashboard-port={dashboard_port}", "--node-ip-address=127.0.0.1"]
     flags += ["--dashboard-host=127.0.0.1", "--disable-usage-stats"]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 _INFORMATION_WEIGHT = 0.1
 
@@ -36,3 +37,16 @@ def tolerated_noise(
         optimizer.step()
         schedule.step()
     return logits.detach().sigmoid()
+
+
+NOISE = 10  # the most noise, in standard deviations of the embeddings
+
+
+class Explanation(NamedTuple):
+    mention: str
+    answer: str
+    words: list[tuple[str, float]]  # each with the share of the most noise that it can take
+
+
+def noisy(module: nn.Module, noise: Tensor) -> torch.utils.hooks.RemovableHandle:
+    return module.register_forward_hook(lambda _, __, embeddings: embeddings + noise)

@@ -124,9 +124,3 @@ def test_the_python_api_gives_what_the_commands_give(cli, model_dir, gold, tmp_p
     assert json.dumps(nersys.check(gold, pred), ensure_ascii=False) == cli("check", gold, pred, "--json")[1].strip()
     printed = cli("evaluate", gold, "--model", model_dir, "--pred", pred, "--json")[1]
     assert json.dumps(nersys.evaluate(gold, model_dir, pred), ensure_ascii=False) == printed.strip()
-
-
-def test_help_loads_no_library():
-    script = "import sys, nersys.cli.main as m; m.build_parser().format_help(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"numpy", "pyarrow", "pydantic", "rich"} & set(loaded)

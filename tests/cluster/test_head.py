@@ -32,7 +32,7 @@ def test_a_job_runs_on_a_real_head_that_stays_private_and_stops_whole(files, mod
     try:
         head = psutil.Process(json.loads((tmp_path / f".cache/nersys/head-{port}.json").read_text())["pid"])
         submit = [sys.executable, "-m", "ray.scripts.scripts", "job", "submit"]
-        arguments = [*flags(files), "--out", tmp_path / "run", "--set", "pretrain.dapt.epochs=0"]
+        arguments = [*flags(files), "--out=~/run", "--set", "pretrain.dapt.epochs=0"]
         output = run(*submit, "--working-dir", ".", "--", "python", "jobs/pretrain.py", *arguments)
         assert "tapt: held-out MLM loss" in output
         assert (tmp_path / "run/pretrain/tapt/encoder/model.safetensors").exists()
@@ -48,11 +48,3 @@ def test_a_job_runs_on_a_real_head_that_stays_private_and_stops_whole(files, mod
         run(*NERSYS, "head", "stop", "--port", port)
     wait_for(lambda: not running(processes), 30)
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
-
-
-def test_a_job_with_no_arguments_takes_the_sample(monkeypatch):
-    from nersys.cli import jobs
-
-    monkeypatch.setattr(sys, "argv", ["jobs/pretrain.py"])
-    monkeypatch.setattr(jobs, "main", lambda arguments, main=jobs.main: main([*arguments, "--dry-run"]))
-    assert jobs.run_job("pretrain") == 0

@@ -1,0 +1,131 @@
+"""`fit`, which its stages' commands call too, and `demo`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Unpack
+
+from cyclopts import Parameter, Token
+
+from nersys.commands.declaring import Reads, StrPath, Writes, command, each_path
+from nersys.commands.options import Hypernyms, Inputs, OptionalInput, Paths, Synonyms, optional_path
+from nersys.commands.reading import FileOptions
+from nersys.terminal import ON_COMMAND_LINE, say, show_entities, show_table
+
+_RUN_FILES = ("config.yaml", "data/train.jsonl")
+
+
+def _assignments(_: Any, tokens: Sequence[Token]) -> list[tuple[str, Any]]:
+    from nersys.config.loading import parse_override
+
+    return [parse_override(token.value) for token in tokens]
+
+
+Run = Annotated[
+    StrPath, Writes(holds=_RUN_FILES), Parameter(metavar="RUN", help="The run's folder or URI. A second run resumes.")
+]
+Settings = Annotated[OptionalInput, Parameter(help="YAML settings, applied over the preset.")]
+Overrides = Annotated[
+    Mapping[str, Any] | Sequence[tuple[str, Any]] | None,
+    Parameter("--set", metavar="KEY=VALUE", converter=_assignments, help="One setting, applied last. Repeatable."),
+]
+DryRun = Annotated[bool, Parameter(help="Check and print the settings, and run nothing.")]
+
+
+@command()
+def fit(
+    train: OptionalInput,
+    out: Run,
+    *,
+    dev: OptionalInput = None,
+    test: OptionalInput = None,
+    unlabeled: OptionalInput = None,
+    add: Inputs = (),
+    previous: Annotated[StrPath | None, Parameter("--from", metavar="RUN")] = None,
+    kb: Annotated[Paths | None, Reads(), Parameter(metavar="F")] = None,
+    synonyms: Synonyms = (),
+    hypernyms: Hypernyms = (),
+    preset: Literal["quick", "cpu", "gpu"] | None = None,
+    config: Settings = None,
+    overrides: Overrides = None,
+    task: Literal["ner", "link"] | None = None,
+    until: str = "export",
+    dry_run: DryRun = False,
+    quiet: bool = False,
+    **reading: Unpack[FileOptions],
+) -> dict[str, Any]:
+    """Run every stage, and leave a deployable model in RUN/model.
+
+    Args:
+        train: The labelled data.
+        dev: Labelled data for selection. By default, 10% of --train.
+        test: Labelled data that is scored once, at the end.
+        unlabeled: More text to learn from, without labels.
+        add: More labelled titles, which replace their copies in --train. Repeatable.
+        previous: An earlier run, whose encoder, settings and files are reused.
+        kb: The knowledge base: JSON lines, CSV or a built .kb. Repeat it to join several.
+        preset: By default, gpu if there is one, else cpu.
+        task: By default, link if there is a `kb`, else ner.
+        until: The last stage to run.
+        quiet: Show no progress.
+
+    Returns:
+        The results of each stage.
+    """
+    from nersys.commands.outputs import files_in_settings, protect_inputs
+    from nersys.config.loading import dump
+    from nersys.pipeline.display import Display
+    from nersys.pipeline.settings import Request
+    from nersys.report.summary import comparison_rows, summary_rows
+
+    files = {"train": train, "dev": dev, "test": test, "unlabeled": unlabeled}
+    knowledge = {"files": kb, "synonyms": synonyms, "hypernyms": hypernyms}
+    flags = {
+        **{f"data.{name}": optional_path(path) for name, path in files.items()},
+        **{f"kb.{name}": list(each_path(paths)) for name, paths in knowledge.items()},
+        **{f"data.{name}": value for name, value in reading.items()},
+    }
+    changes = {**{key: value for key, value in flags.items() if value}, **dict(overrides or {})}
+    earlier = optional_path(previous), list(each_path(add))
+    task = task or ("link" if kb else "ner")
+    plan = Request(os.fspath(out), until, preset, optional_path(config), changes, task, *earlier).plan()
+    protect_inputs(os.fspath(out), files_in_settings(plan.config.model_dump()), _RUN_FILES)
+    if dry_run:
+        print(dump(plan.config), end="")
+        return {}
+    from nersys.pipeline.fit import execute
+
+    results = execute(plan, Display(quiet))
+    if ON_COMMAND_LINE.get() and "folds" in results:
+        show_table(summary_rows(results))
+    if ON_COMMAND_LINE.get() and "comparison" in results:
+        show_table(comparison_rows(results["comparison"]))
+    if until == "export":
+        say(f"Model:  {plan.out / 'model'}", f"Report: {plan.out.file('report.html')}")
+    return results
+
+
+@command()
+def demo(
+    out: Run = "runs/demo", *, config: Settings = None, overrides: Overrides = None, dry_run: DryRun = False
+) -> dict[str, Any]:
+    """Fit the synthetic sample, and tag a few titles."""
+    from nersys.inference.predictor import Predictor
+    from nersys.sample import SAMPLE
+    from nersys.storage import Folder
+
+    say("The sample is synthetic: its titles come from templates, so its scores say nothing about real ones.")
+    results = fit(
+        SAMPLE / "train.jsonl",
+        out,
+        unlabeled=SAMPLE / "unlabeled.txt",
+        preset="quick",
+        config=config or SAMPLE / "demo.yaml",
+        overrides=overrides,
+        dry_run=dry_run,
+    )
+    if not dry_run:
+        titles = (SAMPLE / "show.txt").read_text("utf-8").splitlines()
+        show_entities(zip(titles, Predictor.load(Folder.at(out) / "model").predict(titles), strict=True))
+    return results
