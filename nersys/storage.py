@@ -6,7 +6,7 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import fs as pafs
 
 from nersys.errors import NersysError
+from nersys.errors import redact as redact
 
 if TYPE_CHECKING:
     from _typeshed import StrPath
@@ -55,7 +56,7 @@ class Folder:
         return Folder(self.fs, self.file(name))
 
     def __str__(self) -> str:
-        return self.path if self.is_local else f"{self.fs.type_name}://{self.path}"
+        return self.path if self.is_local else f"{self.fs.type_name.replace('gcs', 'gs')}://{self.path}"
 
     @property
     def is_local(self) -> bool:
@@ -76,7 +77,12 @@ class Folder:
         return size
 
     def names(self) -> list[str]:
-        return sorted(info.base_name for info in self.fs.get_file_info(pafs.FileSelector(self.path, True)))
+        """On GCS, pyarrow lists a folder only if it has a marker, so there the names come from the files within."""
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=self.fs.type_name == "gcs")
+        infos = self.fs.get_file_info(selector)
+        if selector.recursive:
+            return sorted({posixpath.relpath(info.path, self.path).partition("/")[0] for info in infos})
+        return sorted(info.base_name for info in infos)
 
     def read(self, name: str) -> bytes:
         with self.fs.open_input_file(self.file(name)) as file:
@@ -118,8 +124,11 @@ class Folder:
     def delete(self, name: str) -> None:
         """Delete a file or a folder, if it is there."""
         kind = self.fs.get_file_info(self.file(name)).type
-        if kind != pafs.FileType.NotFound:
-            (self.fs.delete_dir if kind == pafs.FileType.Directory else self.fs.delete_file)(self.file(name))
+        if kind == pafs.FileType.Directory:
+            with suppress(FileNotFoundError):  # on GCS, pyarrow deletes the files and then misses the folder's marker
+                self.fs.delete_dir(self.file(name))
+        elif kind != pafs.FileType.NotFound:
+            self.fs.delete_file(self.file(name))
 
     def upload(self, local: StrPath) -> None:
         """Copy the content of a local folder into this one."""
@@ -141,5 +150,8 @@ class Folder:
             yield Path(self.path)
             return
         with tempfile.TemporaryDirectory(prefix="nersys-") as local:
-            pafs.copy_files(self.path, local, source_filesystem=self.fs)
+            for info in self.fs.get_file_info(pafs.FileSelector(self.path, recursive=True)):
+                if info.is_file:  # one by one, since pyarrow's own copy needs a marker for each folder
+                    name = posixpath.relpath(info.path, self.path)
+                    Folder.at(local).write(name, self.read(name))
             yield Path(local)
