@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import yaml
 from pydantic import ValidationError
 
 from nersys.config.schema import RunConfig
-from nersys.errors import NersysError
+from nersys.errors import NersysError, redact
 
 PACKAGE = Path(__file__).parents[1]
 PRESETS = ("quick", "cpu", "gpu")
@@ -110,8 +111,13 @@ def override[C: RunConfig](config: C, changes: Mapping[str, Any]) -> C:
 def preset_config[C: RunConfig](name: str, defaults: C) -> C:
     if name not in PRESETS:
         raise NersysError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
-    return override(defaults, read_yaml(PACKAGE / "presets" / defaults.task / f"{name}.yaml"))
+    folder = PACKAGE / "presets" / defaults.task
+    preset = read_yaml(folder / f"{name}.yaml")
+    # A section that names another preset is that preset's section.
+    borrowed = {key: read_yaml(folder / f"{other}.yaml")[key] for key, other in preset.items() if other in PRESETS}
+    return override(defaults, preset | borrowed)
 
 
 def dump(config: RunConfig) -> str:
-    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+    """As YAML, without the credentials that its URIs may hold."""
+    return redact(yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True, width=sys.maxsize))

@@ -1,4 +1,4 @@
-# The full-size recipe, which is what the defaults in config/linking.py are.
+# The full-size recipe, which is what the defaults in linking/config.py are.
 resources:
   device: cuda
 train:

@@ -1,7 +1,6 @@
-# The full-size recipe, which is what the defaults in config/schema.py are. The student is a whole encoder, for a T4.
+# The full-size teachers, which is what the defaults in ner/config.py are, and the small student of cpu.yaml.
 resources:
   device: cuda
 train:
   min_steps: 500
-student:
-  min_steps: 500
+student: cpu
