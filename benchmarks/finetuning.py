@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
@@ -33,8 +33,9 @@ class Plain(nn.Module):
         super().__init__()
         self.labels, self.tokenizer = labels, pretrained.tokenizer()
         self.bert = AutoModel.from_pretrained(pretrained.folder.path, add_pooling_layer=False)
-        self.lstm = nn.LSTM(768, 384, 2, batch_first=True, bidirectional=True)
-        self.project = nn.Linear(768, (len(labels) + 1) * 128)
+        width = self.bert.config.hidden_size
+        self.lstm = nn.LSTM(width, width // 2, 2, batch_first=True, bidirectional=True)
+        self.project = nn.Linear(width, (len(labels) + 1) * 128)
         self.prior = nn.Parameter(F.pad(torch.full((len(labels),), -6.0), (1, 0)))
 
     def forward(self, records: Sequence[Record]) -> tuple[Tensor, Tensor]:
@@ -51,17 +52,16 @@ class Plain(nn.Module):
     def loss(self, records: Sequence[Record], recipe: Recipe) -> Tensor:
         with autocast(DEVICE, DTYPE):
             (p, valid), (q, _) = self(records), self(records)
-        target = torch.zeros_like(valid, dtype=torch.long)
-        for row, start, end, label in SpanTable.from_records(records, self.labels).entries():
-            target[row, start, end - 1] = label + 1
-        p, q, target = p[valid], q[valid], target[valid]
+        target, gold = torch.zeros(valid.shape, dtype=torch.long), SpanTable.from_records(records, self.labels)
+        target.numpy()[gold.row, gold.start, gold.end - 1] = gold.label + 1
+        p, q, target = p[valid], q[valid], target.to(DEVICE)[valid]
         right = torch.cat([p.gather(1, target[:, None]), q.gather(1, target[:, None])])
         poly = -right + recipe.poly[0] * (1 - right.exp()) + recipe.poly[1] * (1 - right.exp()) ** 2
         kl = F.kl_div(p, q, reduction="sum", log_target=True) + F.kl_div(q, p, reduction="sum", log_target=True)
         return (poly.sum() / 2 + recipe.rdrop.weight * kl / 2) / (64 * recipe.batch_size)
 
-    def step(self, records: Sequence[Record], recipe: Recipe) -> None:
-        self.loss(records, recipe).backward()
+    def step(self, records: Sequence[Record], recipe: Recipe, scale: Callable[[Tensor], Tensor] = Tensor.clone) -> None:
+        scale(self.loss(records, recipe)).backward()
         table, deltas = self.bert.embeddings.word_embeddings.weight, {}
         for weight in (p for p in self.parameters() if p.ndim > 1):
             bound = recipe.awp.size * weight.data.abs()
@@ -72,7 +72,7 @@ class Plain(nn.Module):
             backups = {weight: weight.data.clone() for weight in perturbation}
             for weight, delta in perturbation.items():
                 weight.data.add_(delta)
-            self.loss(records, recipe).backward()
+            scale(self.loss(records, recipe)).backward()
             for weight, backup in backups.items():
                 weight.data = backup
 

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+_LSTM_IN_FP32 = ("cuda", torch.bfloat16), ("cpu", torch.float16)
+
+
+class Replayable(nn.Module):
+    """A network from `ids` and `lengths` to states, which training may pad further and record as a CUDA graph.
+
+    Padding must change no other state, and its forward pass must copy nothing between the GPU and the host.
+    """
+
+    longest = sys.maxsize  # the most characters that it can read
 
 
 def length_mask(ids: Tensor, lengths: Tensor) -> Tensor:
@@ -32,12 +44,29 @@ def reverser(x: Tensor, lengths: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda states: states.flatten(0, 1).index_select(0, index).view(states.shape)
 
 
+class Lstm(nn.LSTM):
+    """One layer, batch first. It computes in fp32 where autocast would go wrong.
+
+    cuDNN takes fp16 even under bf16, when no loss scaling saves the small gradients. Few CPUs have an fp16 kernel.
+    """
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__(inputs, size, batch_first=True)
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        device = input.device.type
+        if torch.is_autocast_enabled(device) and (device, torch.get_autocast_dtype(device)) in _LSTM_IN_FP32:
+            with torch.autocast(device, enabled=False):
+                return super().forward(input.float(), hx)
+        return super().forward(input, hx)
+
+
 class BiLstm(nn.Module):
     def __init__(self, width: int, size: int, layers: int) -> None:
         super().__init__()
         inputs = [width] + [2 * size] * (layers - 1)
-        self.forwards = nn.ModuleList(nn.LSTM(n, size, batch_first=True) for n in inputs)
-        self.backwards = nn.ModuleList(nn.LSTM(n, size, batch_first=True) for n in inputs)
+        self.forwards = nn.ModuleList(Lstm(n, size) for n in inputs)
+        self.backwards = nn.ModuleList(Lstm(n, size) for n in inputs)
         self.project = nn.Identity() if 2 * size == width else nn.Linear(2 * size, width)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:

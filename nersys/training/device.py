@@ -67,3 +67,8 @@ def release_memory() -> None:
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def set_up_kernels() -> None:
+    """cuDNN's attention plans anew for each shape of batch, which takes longer than it saves."""
+    torch.backends.cuda.enable_cudnn_sdp(False)

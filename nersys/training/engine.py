@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Protocol
 
 import torch
@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nersys.config.schema import Finetuning, Optimization
+from nersys.nn.encoder import Replayable
 from nersys.training.device import autocast, device_of
+from nersys.training.replay import Replay
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 type LossFn = Callable[[Callable[..., Tensor]], Tensor]
@@ -53,7 +55,7 @@ class Engine(Protocol):
 
 
 class TorchEngine:
-    """Autocast on one device, or DDP where a process group is up."""
+    """Autocast on one device, with CUDA graphs if that is a GPU, or DDP where a process group is up."""
 
     def __init__(self, model: nn.Module, config: Optimization, dtype: torch.dtype) -> None:
         self.model, self.dtype, self.clip = model, dtype, config.clip
@@ -61,9 +63,15 @@ class TorchEngine:
         self.optimizer = build_optimizer(model, config)
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2**12, enabled=dtype == torch.float16)
         self.ddp = DistributedDataParallel(model) if rank_and_world()[1] > 1 else None
+        on_one_gpu = self.device.type == "cuda" and not self.ddp
+        self.replays = [Replay(part) for part in model.modules() if on_one_gpu and isinstance(part, Replayable)]
 
     def accumulate(self, loss: LossFn, last: bool) -> Tensor:
-        with self.ddp.no_sync() if self.ddp and not last else nullcontext():
+        with ExitStack() as stack:
+            if self.ddp and not last:
+                stack.enter_context(self.ddp.no_sync())
+            for replay in self.replays:
+                stack.enter_context(replay.installed())
             with autocast(self.device, self.dtype):
                 value = loss(self.ddp or self.model)
             self.scaler.scale(value).backward()

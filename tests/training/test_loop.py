@@ -20,7 +20,7 @@ def test_the_step_gives_the_reference_gradient(pretrained, attack, micro_batch):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.05), (torch.float16, 0.01)])
 def test_mixed_precision_stays_close_to_it(pretrained, dtype, tolerance):
-    settings = full_recipe(micro_batch=4, **{"body.lstm_layers": 0})  # few CPUs have a 16-bit LSTM kernel
+    settings = full_recipe(micro_batch=4, **{"body.lstm_layers": int(dtype == torch.float16)})  # many CPUs lack bf16's
     found = step_gradients(pretrained, settings, dtype)
     assert relative_error(found, reference_gradients(pretrained, settings)) < tolerance
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nersys.ner.bodies.network import BodyNetwork
 from nersys.nn.dropout import Dropout
+from nersys.nn.encoder import Replayable
 
 
 def _taps(x: Tensor, dilation: int) -> Tensor:
@@ -32,7 +33,7 @@ class GatedBlock(nn.Module):
         return x + self.dropout.forward(gated)
 
 
-class Convolutional(BodyNetwork):
+class Convolutional(BodyNetwork, Replayable):
     """What follows the embeddings."""
 
     def __init__(self, width: int, dilations: Sequence[int], dropout: float) -> None:

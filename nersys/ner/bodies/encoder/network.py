@@ -12,11 +12,11 @@ from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.bodies.encoder import EncoderBody
 from nersys.ner.bodies.network import BodyNetwork, Started
 from nersys.nn.dropout import Dropout, use_cheap_dropout
-from nersys.nn.encoder import BiLstm, transformer_inputs
+from nersys.nn.encoder import BiLstm, Replayable, transformer_inputs
 from nersys.nn.pretrained import Pretrained, blank_transformer
 
 
-class EncoderNetwork(BodyNetwork):
+class EncoderNetwork(BodyNetwork, Replayable):
     """`dropout(h + BiLSTM(h))` over a transformer's hidden states `h`."""
 
     def __init__(self, config: EncoderBody, transformer: Any) -> None:
@@ -24,6 +24,7 @@ class EncoderNetwork(BodyNetwork):
         use_cheap_dropout(transformer)
         self.encoder = transformer
         self.width: int = transformer.config.hidden_size
+        self.longest = transformer.config.max_position_embeddings - 2
         size = config.lstm_size or self.width // 2
         self.lstm = BiLstm(self.width, size, config.lstm_layers) if config.lstm_layers else None
         self.dropout = Dropout(config.dropout)

@@ -17,7 +17,7 @@ from nersys.ner.bodies.lstm import LstmBody
 from nersys.ner.bodies.network import BodyNetwork, Started
 from nersys.nn.dropout import Dropout
 from nersys.nn.embeddings import VECTOR_SIZE, vector_table
-from nersys.nn.encoder import BiLstm, length_mask, reverser
+from nersys.nn.encoder import BiLstm, Lstm, length_mask, reverser
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.vectors import Vectors, without_latin
 
@@ -31,7 +31,7 @@ class BiLm(nn.Module):
     def __init__(self, words: int) -> None:
         super().__init__()
         self.words = vector_table(words + 1)
-        self.lstms = nn.ModuleList(nn.LSTM(VECTOR_SIZE, VECTOR_SIZE, batch_first=True) for _ in range(4))
+        self.lstms = nn.ModuleList(Lstm(VECTOR_SIZE, VECTOR_SIZE) for _ in range(4))
         cutoffs = [count for count in _COMMON_WORDS if count < words] or [1]
         self.softmax = nn.AdaptiveLogSoftmaxWithLoss(VECTOR_SIZE, words + 1, cutoffs, div_value=2)
 
