@@ -1,4 +1,4 @@
-"""Checks of a cluster that take two minutes at most, and save a long run from failing late."""
+"""Checks of a cluster that take two minutes at most once a node is up, and save a long run from failing late."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ import torch
 import torch.distributed as dist
 
 from nersys.cluster.launch import run_jobs
-from nersys.cluster.resources import Resources, on_node
+from nersys.cluster.resources import ONE_CPU, Resources, live_nodes, on_node, wait_for_node
 from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.resources import ResourceConfig
 from nersys.config.schema import Optimization
 from nersys.errors import NersysError
-from nersys.inference.sessions import onnxruntime
+from nersys.inference.sessions import cuda_fault
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype
 
@@ -49,46 +49,46 @@ def _versions() -> dict[str, str]:
     return {"python": ".".join(platform.python_version_tuple()[:2]), **{name: _version(name) for name in _PACKAGES}}
 
 
-def _inspect(storage: Folder | None) -> dict[str, Any]:
-    gpu = torch.cuda.is_available()
-    facts: dict[str, Any] = {
-        "apple": platform.system() == "Darwin",
-        "versions": _versions(),
-        "gpu": gpu and torch.cuda.get_device_name(),
-        "dtype": str(pick_dtype("auto", torch.device("cuda" if gpu else "cpu"))).removeprefix("torch."),
-        "providers": onnxruntime.get_available_providers(),
-    }
-    if storage:
-        try:
-            storage.write(uuid.uuid4().hex, storage.read("probe"))
-            facts["storage"] = None
-        except OSError as error:
-            facts["storage"] = str(error)
-    return facts
+class NodeFacts(NamedTuple):
+    apple: bool
+    versions: dict[str, str]
+    gpu: str | None  # its name, if torch can use it
+    dtype: str
+    onnx_fault: str | None  # why a session cannot run on the GPU
+    storage_fault: str | None
 
 
-def judge_node(name: str, has_gpu: bool, facts: dict[str, Any]) -> Iterator[Finding]:
-    has_gpu = has_gpu and not facts["apple"]  # a Mac trains on its CPU
-    ours, theirs = _versions(), facts["versions"]
+def _inspect(storage: Folder) -> NodeFacts:
+    onnx_fault, storage_fault = cuda_fault(), None
+    try:
+        storage.write(uuid.uuid4().hex, storage.read("probe"))
+    except OSError as error:
+        storage_fault = str(error)
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    dtype = str(pick_dtype("auto", torch.device("cuda" if gpu else "cpu"))).removeprefix("torch.")
+    return NodeFacts(platform.system() == "Darwin", _versions(), gpu, dtype, onnx_fault, storage_fault)
+
+
+def judge_node(name: str, has_gpu: bool, facts: NodeFacts) -> Iterator[Finding]:
+    has_gpu = has_gpu and not facts.apple  # a Mac trains on its CPU
+    ours, theirs = _versions(), facts.versions
     wrong = [f"{p} {theirs[p]} (driver: {ours[p]})" for p in ours if theirs[p] != ours[p] or ours[p] == "missing"]
     listed = ", ".join(wrong or [f"{package} {theirs[package]}" for package in list(ours)[:5]])
     same = "Install the same versions on every node: pip install -c constraints.txt ."
     yield Finding(f"{name}: versions", listed, same if wrong else None)
     cuda = "Ray has a GPU here that torch cannot use. Install a CUDA build of torch, and check nvidia-smi."
-    device = f"{facts['gpu'] or 'CPU'}, trains in {facts['dtype']}"
-    yield Finding(f"{name}: device", device, cuda if has_gpu and not facts["gpu"] else None)
-    lacks_cuda = has_gpu and "CUDAExecutionProvider" not in facts["providers"]
-    swap = "pip uninstall onnxruntime && pip install onnxruntime-gpu"
-    yield Finding(f"{name}: ONNX Runtime", ", ".join(facts["providers"]), swap if lacks_cuda else None)
-    if "storage" in facts:
-        share = "Use storage that all nodes reach, such as s3:// or NFS, and give this node its credentials."
-        yield Finding(f"{name}: storage", facts["storage"] or "reads and writes", share if facts["storage"] else None)
+    device = f"{facts.gpu or 'CPU'}, trains in {facts.dtype}"
+    yield Finding(f"{name}: device", device, cuda if has_gpu and not facts.gpu else None)
+    session = "runs on the CPU only" if facts.onnx_fault else "ran a session on the GPU"
+    yield Finding(f"{name}: ONNX Runtime", session, facts.onnx_fault if has_gpu else None)
+    share = "Use storage that all nodes reach, such as s3:// or NFS, and give this node its credentials."
+    yield Finding(f"{name}: storage", facts.storage_fault or "reads and writes", facts.storage_fault and share)
 
 
-def _nodes(storage: Folder | None) -> Iterator[Finding]:
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+def _nodes(storage: Folder) -> Iterator[Finding]:
+    nodes = [node for node in live_nodes() if node["Resources"].get("CPU")]
     gpus = [int(bool(node["Resources"].get("GPU"))) for node in nodes]
-    probes = [on_node(node, _inspect, storage, gpus=gpu) for node, gpu in zip(nodes, gpus, strict=True)]
+    probes = [on_node(node["NodeID"], _inspect, storage, gpus=gpu) for node, gpu in zip(nodes, gpus, strict=True)]
     ray.wait(probes, num_returns=len(probes), timeout=_NODE_SECONDS)
     for node, gpu, probe in zip(nodes, gpus, probes, strict=True):
         name = f"{node['NodeManagerAddress']} ({node['NodeID'][:6]})"
@@ -135,12 +135,10 @@ def _within(seconds: float, work: Callable[[], Any]) -> Any:
 
 
 def _group(scratch: Folder) -> list[Finding]:
-    resources = replace(Resources.of_cluster(ResourceConfig()), possible=())  # the doctor starts no nodes
+    resources = replace(Resources.of_cluster(ResourceConfig()), can_grow=False)  # only what is up
     workers = resources.gpus or min(max(2, len(resources.node_cpus)), sum(resources.node_cpus))
-    if not workers:
-        return [Finding("Workers", "none are up", "Start a worker node, or raise min_workers in cluster.yaml.")]
     try:
-        run = partial(run_jobs, [_exercise], resources.share(1, 0, workers), scratch, group=True)
+        run = partial(run_jobs, [_exercise], resources.share(1, 0, workers)._replace(elastic=False), scratch, True)
         return list(_within(_GROUP_SECONDS, run)[0])
     except (NersysError, TimeoutError) as error:
         fix = "Free the cluster, open its ports between nodes, and set NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME."
@@ -148,6 +146,7 @@ def _group(scratch: Folder) -> list[Finding]:
 
 
 def examine(storage: Folder | None) -> Iterator[Finding]:
+    wait_for_node(ONE_CPU)
     name = f"nersys-doctor-{uuid.uuid4().hex[:8]}"
     with tempfile.TemporaryDirectory(prefix="nersys-") as local:
         parent = storage or Folder.at(local)

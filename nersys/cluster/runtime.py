@@ -5,19 +5,23 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
+import socket
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import grpc
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
 
+from nersys.cluster import has_cluster, private
 from nersys.cluster.watchdog import watching
 from nersys.cores import usable_cores
 from nersys.errors import NersysError
@@ -26,6 +30,12 @@ from nersys.errors import NersysError
 LOCAL_STATE = "NERSYS_LOCAL_STATE"
 _TOKEN = secrets.token_hex(32)  # Ray reads its token once a process, so each start must use the same
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_JOIN_SECONDS, _START_SECONDS, _STARTS = 15, 90, 2
+_PATIENCE = {
+    "RAY_gcs_server_port_wait_time_s": str(_START_SECONDS),
+    "RAY_agent_register_timeout_ms": str(1000 * _START_SECONDS),
+    "RAY_worker_register_timeout_seconds": str(2 * _START_SECONDS),
+}
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -39,7 +49,15 @@ _DRIVER = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the run, and not just the search
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    # Trials that wait make a cluster grow, but they were proposed without the results that come meanwhile.
+    "TUNE_MAX_PENDING_TRIALS_PG": "8",
 }
+_listeners: list[Callable[[str], object]] = [lambda message: print(message, file=sys.stderr)]
+
+
+def notify(message: str) -> None:
+    """Tell the user, through the `say` of the innermost `connect` that has one."""
+    _listeners[-1](message)
 
 
 @contextmanager
@@ -61,17 +79,13 @@ def private_environment(state: Path) -> dict[str, str]:
     so it gets `state` as its home. Workers must be given the real one back, for caches and credentials.
     """
     (state / "ray_bootstrap_config.yaml").write_text("{}")
-    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+    private.stay_on_loopback()
     return {**_PRIVATE, "HOME": str(state), LOCAL_STATE: str(state)}
 
 
 def head_record(port: int | str) -> Path:
     """The file in which `nersys head start` notes the head that it runs on `port`."""
     return Path.home() / ".cache" / "nersys" / f"head-{port}.json"
-
-
-def has_cluster() -> bool:
-    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
 def quieten() -> None:
@@ -92,42 +106,81 @@ def confined() -> Iterator[Callable[[], AbstractContextManager[None]]]:
         yield partial(_environment, private_environment(Path(state)))
 
 
-def _started_by_ray() -> list[psutil.Process]:
-    nodes = ray._private.worker._global_node.all_processes.values()
-    direct = [psutil.Process(info.process.pid) for infos in nodes for info in infos if info.process.poll() is None]
-    return [process for child in direct for process in (child, *child.children(recursive=True))]
+def _started_by_ray(since: set[psutil.Process]) -> list[psutil.Process]:
+    """The programs of Ray's that this process has started beside `since`, with their descendants."""
+    found = []
+    for child in set(psutil.Process().children()) - since:
+        with suppress(psutil.NoSuchProcess):
+            if str(Path(ray.__file__).parent) in " ".join(child.cmdline()):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _start(home: str) -> list[psutil.Process]:
+    """Gives Ray's processes. On a busy machine one of them may give up waiting for another, hence a second try."""
+    before = set(psutil.Process().children())
+    for _ in range(_STARTS):
+        try:
+            with _environment(_PATIENCE), private.patient_start(_START_SECONDS):
+                ray.init(
+                    "local",
+                    num_cpus=min(private.container_cpus(), usable_cores()),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.CRITICAL,
+                    object_store_memory=2**30,
+                    runtime_env={"env_vars": {"HOME": home}},
+                )
+            return _started_by_ray(before)
+        except BaseException as error:
+            with watching(_started_by_ray(before)):  # Ray forgets the processes of a node that did not come up
+                ray.shutdown()
+            if not isinstance(error, Exception):
+                raise
+            reason = " ".join(str(error).split())[:300]
+    raise NersysError(f"Ray did not start in {_STARTS} tries. {reason} Try again when this machine is less busy.")
 
 
 @contextmanager
 def _embedded() -> Iterator[None]:
     home = str(Path.home())
-    with confined() as private_home, ExitStack() as watchdog:
+    with confined() as private_home:
+        with private_home():
+            processes = _start(home)
+        with watching(processes):
+            try:
+                yield
+            finally:
+                ray.shutdown()
+
+
+def _require_answer(address: str) -> None:
+    """`ray.init` would go on trying for ten minutes."""
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if url.scheme == "http" or os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        socket.create_connection((url.hostname, url.port or 80), _JOIN_SECONDS).close()
+        return
+    target = url.netloc if url.port or not url.scheme else f"{url.netloc}:10001"  # Ray Client's default
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
-            with private_home():
-                ray.init(
-                    "local",
-                    num_cpus=min(int(get_num_cpus()), usable_cores()),
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    object_store_memory=2**30,
-                    runtime_env={"env_vars": {"HOME": home}},
-                )
-            watchdog.enter_context(watching(_started_by_ray()))
-            yield
-        finally:
-            ray.shutdown()
+            grpc.channel_ready_future(channel).result(_JOIN_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise TimeoutError(f"No Ray answered at {target} in {_JOIN_SECONDS} seconds.") from None
 
 
 @contextmanager
 def _joined() -> Iterator[None]:
     host, _, port = os.environ["RAY_ADDRESS"].rpartition(":")
     if host in ("127.0.0.1", "localhost") and head_record(port).exists():
-        ray_constants.ENABLE_RAY_CLUSTER = False  # that head is on loopback only, so its drivers must be too
+        private.stay_on_loopback()  # that head is on loopback only, so its drivers must be too
     try:
+        _require_answer(private.address_in_environment())
         ray.init(log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise NersysError(f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from None
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise NersysError(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error} "
+            "Unset RAY_ADDRESS to work on this machine alone."
+        ) from None
     try:
         yield
     finally:
@@ -135,14 +188,16 @@ def _joined() -> Iterator[None]:
 
 
 @contextmanager
-def connect(environment: Mapping[str, str] | None = None) -> Iterator[None]:
+def connect(environment: Mapping[str, str] | None = None, say: Callable[[str], object] | None = None) -> Iterator[None]:
     """Use the Ray that this process already has, or the one at RAY_ADDRESS, or else start one with `environment`."""
     for_dashboard = {"RAY_TRAIN_ENABLE_STATE_TRACKING": str(int(has_cluster()))}
-    with _environment({**_DRIVER, **for_dashboard, **(environment or {})}):
-        if ray.is_initialized():
-            quieten()
-            yield
-            return
-        with _joined() if has_cluster() else _embedded():
-            quieten()
-            yield
+    with _environment({**_DRIVER, **for_dashboard, **(environment or {})}), ExitStack() as stack:
+        _listeners.append(say or _listeners[-1])
+        stack.callback(_listeners.pop)
+        if not ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)
+            stack.enter_context(_joined() if has_cluster() else _embedded())
+            if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)  # `ray.init` has put its own in place
+        quieten()
+        yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch.distributed as dist
 
 from nersys.cluster.resources import Slot
 from nersys.errors import NersysError
-from nersys.training.device import keep_freed_memory, pick_dtype, release_memory
+from nersys.training.device import keep_freed_memory, pick_dtype, release_memory, set_up_kernels
 from nersys.training.engine import rank_and_world
 
 
@@ -25,7 +26,12 @@ type Job = Callable[[Worker], Any]
 def set_up_worker(slot: Slot) -> Worker:
     torch.set_num_threads(max(1, int(slot.cpus)))
     keep_freed_memory()
-    device = torch.device("cuda", torch.cuda.current_device()) if slot.gpus else torch.device("cpu")
+    set_up_kernels()
+    if slot.device == "cuda" and not torch.cuda.is_available():  # a node that started after the cluster was checked
+        raise NersysError(
+            f"torch cannot use the GPU of {platform.node()}. `nersys doctor` checks its build and driver."
+        )
+    device = torch.device("cuda", torch.cuda.current_device()) if slot.device == "cuda" else torch.device("cpu")
     dtypes = [pick_dtype(slot.precision, device)] * rank_and_world()[1]
     if len(dtypes) > 1:
         dist.all_gather_object(dtypes, dtypes[0])

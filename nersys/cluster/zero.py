@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import os
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from nersys.cluster import private
 from nersys.config.schema import Optimization
 from nersys.training.device import device_of
 from nersys.training.engine import MOMENTS, LossFn, build_optimizer
-
-
-def _deepspeed(device: torch.device) -> Any:
-    os.environ["DS_ACCELERATOR"] = device.type
-    import deepspeed
-
-    # With a torch optimizer and without this op, nothing is compiled at run time.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    if device.type == "cpu":  # or each step copies the gradients to fp64, just to take their norm
-        deepspeed.get_accelerator().is_fp64_supported = lambda: False
-    return deepspeed
 
 
 class ZeroEngine:
@@ -37,7 +25,7 @@ class ZeroEngine:
             "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": False},
             "fp16": {"enabled": dtype == torch.float16, "initial_scale_power": 12},
         }
-        deepspeed = _deepspeed(device_of(model))
+        deepspeed = private.import_deepspeed(device_of(model).type)
         self.zero, self.parameters = deepspeed.utils, dict(model.named_parameters())
         exact = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
         self.engine = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)[0]
@@ -51,10 +39,6 @@ class ZeroEngine:
     def step(self) -> None:
         self.engine.step()
 
-    def _link_moments(self) -> None:
-        """DeepSpeed links Adam's state to the parameters once the first group has stepped, and so misses the others."""
-        self.engine.optimizer._relink_hp_params_optimizer_state()
-
     def full_weights(self) -> dict[str, Tensor]:
         """The fp32 master weights, gathered from all workers."""
         return {name: self.zero.safe_get_full_fp32_param(p).cpu() for name, p in self.parameters.items()}
@@ -65,7 +49,7 @@ class ZeroEngine:
             parameter.data.copy_(weights[name])
 
     def state(self) -> dict[str, Tensor]:
-        self._link_moments()
+        private.link_moments(self.engine)
         state = {f"weight/{name}": weight for name, weight in self.full_weights().items()}
         for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
             state[f"{kind}/{name}"] = self.zero.safe_get_full_optimizer_state(parameter, kind).cpu()
@@ -75,7 +59,7 @@ class ZeroEngine:
         # Adam has no state to overwrite until it has stepped once.
         self.engine.backward(torch.stack([parameter.sum() * 0 for parameter in self.parameters.values()]).sum())
         self.engine.step()
-        self._link_moments()
+        private.link_moments(self.engine)
         self._set_weights({name: state[f"weight/{name}"] for name in self.parameters})
         for (name, parameter), kind in itertools.product(self.parameters.items(), MOMENTS):
             self.zero.safe_set_full_optimizer_state(parameter, state[f"{kind}/{name}"].to(parameter.device), kind)

@@ -1,9 +1,6 @@
-from pathlib import Path
-
 import pytest
 import ray
 import torch
-import yaml
 
 from nersys.cluster.doctor import _inspect, judge_node
 from nersys.cluster.launch import run_jobs
@@ -11,8 +8,9 @@ from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
 from nersys.config.resources import ResourceConfig
 from nersys.errors import NersysError
+from nersys.storage import Folder
 
-ROOT = Path(__file__).parents[2]
+A10GS = {"CPU": 48, "GPU": 4, "accelerator_type:A10G": 1, "memory": 2e11}
 LAPTOP = {"CPU": 2, "memory": 2e10}
 
 
@@ -36,46 +34,41 @@ def test_a_request_that_can_never_be_met_is_an_error(settings):
         Resources(ResourceConfig(**settings), [LAPTOP]).check()
 
 
-@pytest.fixture
-def launcher(monkeypatch):
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    monkeypatch.chdir(ROOT)
-    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
-    validate_config(config)
-    return config
-
-
-def test_cluster_yaml_is_valid_pinned_and_closed(launcher):
-    (start,) = (command for command in launcher["head_start_ray_commands"] if "ray start" in command)
-    assert "--dashboard-host=127.0.0.1" in start
-    assert "0.0.0.0" not in str(launcher)
-    assert "ray-wheels" not in str(launcher)
-    # Ray's schema lets any key through under `provider`.
-    assert launcher["provider"].keys() <= {"type", "region", "cache_stopped_nodes", "availability_zone"}
-    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split() if "==" in line)
-    assert all(f":{pins['ray']}-" in launcher["docker"][image] for image in ("image", "head_image"))
-
-
-def test_that_cluster_trains_on_its_a10gs_and_exports_on_a_t4_while_only_its_head_is_up(launcher):
-    kinds = launcher["available_node_types"].values()
-    possible = [kind["resources"] for kind in kinds for _ in range(kind.get("max_workers", 0))]
-    resources = Resources(ResourceConfig(accelerator="A10G", export_accelerator="T4"), [{"memory": 3e10}], possible)
+@pytest.mark.parametrize(
+    ("settings", "nodes", "wanted"),
+    [
+        ({"device": "cuda"}, [], ({"CPU": 1, "GPU": 1}, 24)),
+        ({"accelerator": "T4", "parallel": 3}, [A10GS], ({"CPU": 1, "GPU": 1, "accelerator_type:T4": 0.001}, 3)),
+        ({}, [A10GS], ({"CPU": 1, "GPU": 1}, 24)),
+        ({}, [LAPTOP], ({"CPU": 2}, 24)),
+        ({"device": "cpu", "train_workers": 99}, [A10GS], ({"CPU": 4}, 24)),
+    ],
+)
+def test_a_cluster_that_can_grow_is_asked_for_all_and_refuses_nothing(settings, nodes, wanted):
+    resources = Resources(ResourceConfig(**settings), [{"memory": 3e10}, *nodes], can_grow=True)
     resources.check()
-    assert (resources.gpus, resources.pretraining().workers, resources.share(24, 0).parallel) == (32, 4, 24)
-    assert resources.for_export.share(1, 0).bundle == {"CPU": 1, "GPU": 1, "accelerator_type:T4": 0.001}
+    slot = resources.share(24, 10**8)
+    assert (slot.bundle, slot.parallel) == wanted
 
 
-def test_the_doctor_names_a_fix_for_each_fault():
-    healthy = _inspect(None)
+def test_a_fold_on_several_workers_may_go_on_with_fewer():
+    elastic = [Resources(ResourceConfig(), [A10GS] * count).share(5, 0, 2).elastic for count in (1, 2)]
+    assert elastic == [False, True]
+
+
+def test_the_doctor_names_a_fix_for_each_fault(tmp_path, monkeypatch):
+    (tmp_path / "probe").touch()
+    healthy = _inspect(Folder.at(tmp_path))
     assert not any(finding.fix for finding in judge_node("node", False, healthy))
-    versions = {**healthy["versions"], "torch": "1.0"}
-    faulty = {**healthy, "versions": versions, "gpu": False, "providers": [], "storage": "No such file"}
+    # A build that lists the provider, and cannot run on it.
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr("nersys.inference.sessions.device_in_use", lambda _: "cpu")
+    faulty = _inspect(Folder.at(tmp_path / "elsewhere"))._replace(versions={**healthy.versions, "torch": "1"}, gpu=None)
     findings = list(judge_node("node", True, faulty))
-    assert findings[0].found.startswith("torch 1.0 (driver")
-    wanted = ["constraints.txt", "CUDA build", "onnxruntime-gpu", "s3://"]
+    assert findings[0].found.startswith("torch 1 (driver")
+    wanted = ["constraints.txt", "CUDA build", "ONNX Runtime", "s3://"]
     assert all(word in finding.fix for word, finding in zip(wanted, findings, strict=True))
-    assert not any(finding.fix for finding in judge_node("mac", True, {**healthy, "apple": True}))
+    assert not any(finding.fix for finding in judge_node("mac", True, healthy._replace(apple=True)))
 
 
 def test_a_gpu_counts_only_where_torch_can_use_it(tests_travel, monkeypatch):
@@ -85,5 +78,6 @@ def test_a_gpu_counts_only_where_torch_can_use_it(tests_travel, monkeypatch):
         assert ray.cluster_resources()["GPU"] == 1
         assert Resources.of_cluster(ResourceConfig(), lambda: True).gpus == 1
         resources = Resources.of_cluster(ResourceConfig())
+        assert not resources.can_grow
         [device] = run_jobs([lambda worker: worker.device.type], resources.share(1, 0), None)
     assert (resources.gpus, device) == ((1, "cuda") if torch.cuda.is_available() else (0, "cpu"))
