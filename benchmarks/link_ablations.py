@@ -18,8 +18,8 @@ from nersys.inference.linking.scoring import answer_counts, auc, roc
 from nersys.inference.linking.verdicts import Verdict
 from nersys.linking.cleaning import doubts
 from nersys.linking.config import LinkConfig
-from nersys.linking.inputs import load_link_inputs
-from nersys.linking.task import KB_FILE, LinkData
+from nersys.linking.inputs import KB_FILE, load_link_inputs
+from nersys.linking.task import LinkData
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
 from nersys.training.device import inference, keep_freed_memory

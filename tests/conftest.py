@@ -81,7 +81,7 @@ def tests_travel():
     """Workers cannot import the tests, so their functions go by value."""
     import ray
 
-    import nersys.pipeline.fit  # noqa: F401
+    import nersys.fitting.fit  # noqa: F401
 
     for name, module in list(sys.modules.items()):
         if name.startswith("tests."):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from nersys.pipeline.stages import digest
 from onnx import TensorProto, helper, numpy_helper
 
 import nersys
@@ -22,7 +23,6 @@ from nersys.ner.bodies.ngram import NgramBody
 from nersys.ner.bodies.ngram.network import NgramNetwork
 from nersys.ner.config import Config
 from nersys.ner.model import SpanModel
-from nersys.pipeline.stages import digest
 from nersys.pretrain.vectors import Vectors
 from nersys.runs import task_of
 from nersys.storage import Folder

@@ -12,8 +12,9 @@ import torch
 
 from nersys.cluster.events import Reporter
 from nersys.cluster.worker import Worker
-from nersys.config.schema import Finetuning, RunConfig
+from nersys.config.schema import Finetuning
 from nersys.nn.pretrained import Pretrained
+from nersys.results import TrainingResult
 from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints
 from nersys.training.device import device_of, inference
@@ -36,17 +37,18 @@ def _on(worker: Worker, seed: int, build: Callable[[], AnyTask]) -> AnyTask:
 class Setup:
     """What trials, folds and the student have in common."""
 
-    config: RunConfig
     teacher: Callable[..., AnyTask]  # from a recipe, an encoder, train, dev and a seed
     encoders: Sequence[Pretrained]  # the folds take them in turn
     train: Sequence[Any]
     dev: Sequence[Any]
+    seed: int
+    checkpoint_minutes: float
     reporter: Reporter
 
     def task(self, worker: Worker, recipe: Finetuning, train: Sequence[Any], job: FoldJob | None = None) -> AnyTask:
         """A teacher's last round. Each makes its own pseudo-labels, so none learns of the fold that it must predict."""
         fold = job.fold if job else 0
-        seed, encoder = self.config.seed + fold, self.encoders[fold % len(self.encoders)]
+        seed, encoder = self.seed + fold, self.encoders[fold % len(self.encoders)]
         task = _on(worker, seed, lambda: self.teacher(recipe, encoder, train, self.dev, seed))
         if not task.has_second_round():
             return task
@@ -59,7 +61,7 @@ class Setup:
         return _on(worker, seed, lambda: self.teacher(recipe, encoder, [*train, *more], self.dev, seed))
 
     def fit(self, name: str, task: AnyTask, worker: Worker, out: Folder) -> Trainer:
-        trainer = task.trainer(worker.dtype, Checkpoints(out / "checkpoints", self.config.resources.checkpoint_minutes))
+        trainer = task.trainer(worker.dtype, Checkpoints(out / "checkpoints", self.checkpoint_minutes))
         for _ in self.reporter.follow(name, trainer):
             pass
         if trainer.rank == 0:
@@ -67,7 +69,7 @@ class Setup:
         return trainer
 
 
-def outcome(task: AnyTask, trainer: Trainer) -> dict[str, Any]:
+def outcome(task: AnyTask, trainer: Trainer) -> TrainingResult:
     """What a finished model scored, how large it is, and how fast it runs in torch on one core or one GPU."""
     state, on_gpu = trainer.state, device_of(task.model).type == "cuda"
     clock = time.perf_counter if on_gpu else time.process_time  # other folds may be sharing the cores
@@ -79,7 +81,8 @@ def outcome(task: AnyTask, trainer: Trainer) -> dict[str, Any]:
         "bytes": sum(parameter.nbytes for parameter in task.model.parameters()),
         "titles_a_second": speed,
         "steps": trainer.steps,
-        **vars(state),
+        "awp_step": state.awp_step,
+        "history": state.history,
     }
 
 
@@ -117,6 +120,6 @@ class StudentJob:
     build: Callable[[], AnyTask]
     out: Folder
 
-    def __call__(self, worker: Worker) -> dict[str, Any]:
-        task = _on(worker, self.setup.config.seed, self.build)
+    def __call__(self, worker: Worker) -> TrainingResult:
+        task = _on(worker, self.setup.seed, self.build)
         return outcome(task, self.setup.fit("student", task, worker, self.out))

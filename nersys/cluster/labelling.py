@@ -21,13 +21,13 @@ from nersys.training.supervised import Network
 
 
 @dataclass(frozen=True)
-class Teachers:
+class Ensemble:
     folders: list[Folder]
     load: Callable[[Folder], Network]
     label: Callable[[Sequence[Any], pa.Table], pa.Table]  # the loaded teachers' soft labels for a shard
 
 
-def _start(teachers: Teachers, source: Folder, slot: Slot, out: Folder) -> Handler:
+def _start(teachers: Ensemble, source: Folder, slot: Slot, out: Folder) -> Handler:
     worker = set_up_worker(slot)
     models = [teachers.load(folder).to(worker.device) for folder in teachers.folders]
 
@@ -38,7 +38,7 @@ def _start(teachers: Teachers, source: Folder, slot: Slot, out: Folder) -> Handl
     return label
 
 
-def label_corpus(teachers: Teachers, corpus: Corpus, slot: Slot, out: Folder, reporter: Reporter) -> None:
+def label_corpus(teachers: Ensemble, corpus: Corpus, slot: Slot, out: Folder, reporter: Reporter) -> None:
     """Label the shards that `out` does not have yet."""
     done = corpus.sizes.keys() & set(out.names())
     pending = [name for name in corpus.sizes if name not in done]

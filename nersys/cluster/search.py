@@ -15,6 +15,7 @@ from nersys.cluster.resources import RETRIES, Slot
 from nersys.cluster.study import Study, Trial
 from nersys.cluster.worker import set_up_worker
 from nersys.config.loading import override
+from nersys.config.schema import RunConfig
 from nersys.errors import NersysError
 from nersys.training.device import inference
 
@@ -23,11 +24,11 @@ def _job_name(number: int) -> str:
     return f"trial-{number}"
 
 
-def _run_trial(point: dict[str, Any], setup: Setup, slot: Slot) -> None:
+def _run_trial(point: dict[str, Any], config: RunConfig, setup: Setup, slot: Slot) -> None:
     worker = set_up_worker(slot)
-    last = setup.config.train.evaluations
+    last = config.train.evaluations
     try:
-        recipe = override(setup.config, dict(point["params"])).train
+        recipe = override(config, dict(point["params"])).train
         task = setup.task(worker, recipe, setup.train)
         trainer = task.trainer(worker.dtype)
         state = trainer.state
@@ -90,9 +91,8 @@ class _Asha(ASHAScheduler):
             self.on_trial_result(None, past, {"evaluation": evaluation, "f1": scores["f1"]})
 
 
-def search(study: Study, setup: Setup, slot: Slot) -> None:
-    """Run the trials that `study` does not have yet."""
-    config = setup.config
+def search(study: Study, config: RunConfig, setup: Setup, slot: Slot) -> None:
+    """Run the trials that `study` does not have yet. Each changes the recipe of `config`."""
     last = config.train.evaluations
     asha = _Asha(
         time_attr="evaluation",
@@ -106,7 +106,7 @@ def search(study: Study, setup: Setup, slot: Slot) -> None:
         asha.replay(trial)
         setup.reporter.post(Event(_job_name(trial.number), 1))
     if pending := [number for number in range(config.tune.trials) if number not in study.trials]:
-        trainable = tune.with_parameters(_run_trial, setup=setup, slot=slot)
+        trainable = tune.with_parameters(_run_trial, config=config, setup=setup, slot=slot)
         study.folder.delete("ray")
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([slot.bundle])),

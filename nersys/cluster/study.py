@@ -16,6 +16,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from nersys.config.space import Dimension, Space
 from nersys.data.scoring import bootstrap
 from nersys.errors import NersysError
+from nersys.results import Gain, SearchResult, Setting
 from nersys.storage import Folder
 
 STUDY = "nersys"
@@ -25,7 +26,7 @@ _RANDOM_TRIALS = 6
 @dataclass(frozen=True)
 class Trial:
     number: int  # 0 is the default recipe
-    params: dict[str, Any]
+    params: dict[str, Setting]
     state: str  # COMPLETE, PRUNED or FAIL
     history: list[dict[str, float]] = field(default_factory=list)
     counts: list[list[int]] = field(default_factory=list)  # right, predicted and gold spans of each dev title
@@ -93,7 +94,7 @@ class Study:
             self.to_optuna(storage=storage)
             storage.engine.dispose()
 
-    def verdict(self) -> dict[str, Any]:
+    def verdict(self) -> SearchResult:
         """The winner: the default, unless a paired bootstrap puts the best other trial above it."""
         complete = [trial for _, trial in sorted(self.trials.items()) if trial.state == "COMPLETE"]
         if not complete:
@@ -109,7 +110,7 @@ class Study:
             "params": winner.params,
             "default": self.space.default_values(),
             "challenger": best.number,
-            "gain": gain and gain._asdict(),
+            "gain": Gain(value=gain.value, low=gain.low, high=gain.high) if gain else None,
             "trials": [
                 {"number": t.number, "state": t.state, "f1": t.f1, "params": t.params, "error": t.error}
                 for _, t in sorted(self.trials.items())

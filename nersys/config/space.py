@@ -55,6 +55,11 @@ class Space:
             raise NersysError(f"Search space {name}: {error}") from None
         return space
 
+    def identity(self) -> list[object]:
+        """What a search depends on. Neither the file's name nor the rest of the config is part of that."""
+        tune = {key: value for key, value in self.config.tune.identity().items() if key not in ("space", "fewest_dev")}
+        return [list(self.dimensions.items()), self.config.train, tune]
+
     def applies(self, key: str, chosen: Mapping[str, Any]) -> bool:
         tree = self.config.model_dump()
         conditions = self.dimensions[key].when.items()

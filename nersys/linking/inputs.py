@@ -6,7 +6,6 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from nersys.data.corpus import Corpus
 from nersys.data.splits import keys_of, separate
@@ -14,12 +13,14 @@ from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
 from nersys.inference.linking.candidates import Finder
 from nersys.inference.linking.documents import NIL, Document, documents_table, is_nil, right_answers
-from nersys.inference.linking.kb import KnowledgeBase
+from nersys.inference.linking.kb import SUFFIX, KnowledgeBase
 from nersys.inference.linking.linker import open_kb
 from nersys.inference.linking.mentions import read_documents
 from nersys.linking.config import LinkConfig
+from nersys.results import DataResult
 from nersys.storage import Folder
 
+KB_FILE = f"entities{SUFFIX}"
 _SHARD_TEXTS = 4096
 _KB_TYPES = 250  # the commonest; rarer ones are only read as text
 
@@ -34,7 +35,7 @@ class LinkInputs:
     checksum: str  # of the KB
     types: list[str]
     nil_types: list[str]
-    facts: dict[str, Any]
+    facts: DataResult
 
 
 def _labelled(name: str, location: str, encoding: str, kb: KnowledgeBase, notes: list[str]) -> list[Document]:
@@ -103,5 +104,5 @@ def load_link_inputs(config: LinkConfig, scratch: Folder) -> LinkInputs:
         f"the KB has {len(kb):,} entities; {sum(found):,} of dev's {len(found):,} links are among the candidates"
     )
     counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": sum(unlabeled.sizes.values())}
-    checksum, facts = hashlib.sha256(kb.content).hexdigest(), {"counts": counts, "notes": notes}
+    checksum, facts = hashlib.sha256(kb.content).hexdigest(), DataResult(counts=counts, notes=notes)
     return LinkInputs(kb, train, dev, test, unlabeled, checksum, *_types(kb, train), facts)

@@ -12,6 +12,7 @@ from nersys.inference.linking.verdicts import STRATEGIES, Verdict
 from nersys.report import plots
 from nersys.report.pages import Piece, render_run
 from nersys.report.summary import link_rows
+from nersys.results import RunResults
 
 _WORST_MENTIONS = 20
 _CONTEXT = 60
@@ -33,7 +34,7 @@ def _shown(answer: str, verdict: Verdict) -> list[Piece]:
 
 
 def link_page(
-    results: dict[str, Any], scores: dict[str, Any], dev: Sequence[Document], verdicts: Sequence[Sequence[Verdict]]
+    results: RunResults, scores: dict[str, Any], dev: Sequence[Document], verdicts: Sequence[Sequence[Verdict]]
 ) -> str:
     """`scores` and `verdicts` are the exported model's, on `dev`."""
     pairs = [(s.label, v) for d, found in zip(dev, verdicts, strict=True) for s, v in zip(d.spans, found, strict=True)]

@@ -3,36 +3,41 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import pyarrow as pa
 
-from nersys.cluster.finetuning import DEV, HELD_OUT, FoldJob, Setup
+from nersys.config.schema import Finetuning
 from nersys.data.spans import Ints
-from nersys.data.splits import keys_of
 from nersys.formats.jsonl import write_records
 from nersys.inference.linking.documents import Belief, Document, beliefs_in, documents_table
-from nersys.inference.linking.linker import Linker
 from nersys.inference.linking.mentions import Parsed, duel_record
 from nersys.inference.linking.scoring import answer_counts, best_answer, score_links
 from nersys.linking.cleaning import doubts
-from nersys.linking.config import LinkConfig, LinkRecipe
-from nersys.linking.distill import ensemble, soft_labels, student_task
-from nersys.linking.export import export
-from nersys.linking.inputs import LinkInputs, load_link_inputs
-from nersys.linking.model import check_encoder
-from nersys.linking.report import link_page
-from nersys.linking.task import KB_FILE, LinkData
-from nersys.pipeline.folds import fold_scores
-from nersys.pipeline.stages import Stage, digest
-from nersys.pipeline.steps import Steps, corpus_of, encoder_of
+from nersys.linking.config import KbConfig, LinkRecipe
+from nersys.linking.inputs import KB_FILE, LinkInputs
+from nersys.pipeline.context import Context
+from nersys.pipeline.encoder import Encoder
+from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.stage import Stage
+from nersys.pipeline.student import Export, Report, Student
+from nersys.pipeline.teachers import Folds, SoftLabels, Teachers
+from nersys.results import CleanResult, CorpusResult, EncoderResult, Result, RunResults, ScoreResult
 from nersys.runs import OUT_OF_FOLD
 from nersys.storage import Folder
 
+if TYPE_CHECKING:
+    from nersys.cluster.finetuning import AnyTask, FoldJob, Setup
+    from nersys.inference.linking.linker import Linker
+    from nersys.linking.task import LinkData
+    from nersys.training.supervised import Network
 
-def _write_lines(out: Folder, name: str, records: Iterable[dict[str, Any]]) -> None:
+
+def _write_lines(out: Folder, name: str, records: Iterable[Any]) -> None:
     write_records(records, buffer := io.BytesIO())
     out.write(name, buffer.getvalue())
 
@@ -41,118 +46,193 @@ def _counts(documents: Sequence[Document], beliefs: Sequence[Sequence[Belief]]) 
     return answer_counts(documents, (map(best_answer, text) for text in beliefs))
 
 
-class LinkSteps(Steps[LinkConfig]):
-    inputs: LinkInputs
-    read = staticmethod(load_link_inputs)
+def _load(model: Folder) -> Linker:
+    from nersys.inference.linking.linker import Linker
 
-    @cached_property
-    def _encoders(self) -> list[Stage]:
-        config = self.config
-        encoders = [
-            config.encoder.model_copy(update={"name": n}) for n in (config.encoder.name, *config.other_encoders)
-        ]
-        return [self._encoder(f"encoders/{i}", encoder, 0, check_encoder) for i, encoder in enumerate(encoders)]
+    return Linker.load(model, "cpu")
 
-    @cached_property
-    def base(self) -> Stage:
-        return self._encoders[0]
 
-    @cached_property
-    def _data(self) -> Stage:
-        inputs = self.inputs
+def _scores(linker: Linker, documents: Sequence[Document]) -> Any:
+    return score_links(documents, linker.relabel([Parsed(d, duel_record(d)) for d in documents]))
 
-        def build(out: Folder) -> dict[str, Any]:
-            out.write(KB_FILE, inputs.kb.content)
-            for name, documents in (("train", inputs.train), ("dev", inputs.dev)):
-                _write_lines(out, f"{name}.jsonl", map(duel_record, documents))
-            for name in inputs.unlabeled.sizes:
-                out.write(f"shards/{name}", inputs.unlabeled.folder.read(name))
-            return {**inputs.facts, "shards": inputs.unlabeled.sizes}
 
-        depends = [inputs.checksum, inputs.train, inputs.dev, inputs.unlabeled.sizes, str(inputs.facts)]
-        return self.run.stage("data", depends, build)
+@dataclass(frozen=True)
+class LinkEncoder(Encoder):
+    def run(self, context: Context) -> EncoderResult:
+        from nersys.linking.model import check_encoder
+        from nersys.nn.pretrained import Pretrained
 
-    def store_data(self) -> Stage:
-        return self._data
+        result = super().run(context)
+        check_encoder(Pretrained(context.out / "encoder"))
+        return result
 
-    @cached_property
-    def _link_data(self) -> LinkData:
-        inputs = self.inputs
-        held_out = frozenset(keys_of([*inputs.dev, *inputs.test]))
-        return LinkData(self._data.folder, self.config.kb, inputs.types, inputs.nil_types, held_out)
 
-    @cached_property
-    def _setup(self) -> Setup:
-        encoders, inputs = [encoder_of(stage) for stage in self._encoders], self.inputs
-        return Setup(self.config, self._link_data.teacher, encoders, inputs.train, inputs.dev, self.reporter)
+@dataclass(frozen=True)
+class Mentions(Stage[Result]):
+    name = "data"
+    needs_ray = False
+    inputs: LinkInputs = unkeyed()
+    knowledge_base: str  # its checksum
+    train: Sequence[Document]
+    dev: Sequence[Document]
 
-    @cached_property
-    def _foundation(self) -> list[str]:
-        inputs, config = self.inputs, self.config
-        data = [inputs.checksum, inputs.train, inputs.dev, sorted(self._link_data.held_out)]
-        settings = [config.kb.candidates, config.kb.fuzzy, config.seed, config.resources.precision]
-        return [*(stage.key for stage in self._encoders), digest([data, settings])]
+    def run(self, context: Context) -> Result:
+        context.out.write(KB_FILE, self.inputs.kb.content)
+        for name, documents in (("train", self.train), ("dev", self.dev)):
+            _write_lines(context.out, f"{name}.jsonl", map(duel_record, documents))
+        return {}
 
-    def _combine(self, jobs: Sequence[FoldJob], out: Folder) -> dict[str, Any]:
-        train, dev = self.inputs.train, self.inputs.dev
+
+@dataclass(frozen=True)
+class UnlabelledMentions(Stage[CorpusResult]):
+    name = "unlabeled"
+    needs_ray = False
+    source: Folder = unkeyed()
+    shards: dict[str, int]  # which are named by their content
+
+    def run(self, context: Context) -> CorpusResult:
+        for name in self.shards:
+            context.out.write(f"shards/{name}", self.source.read(name))
+        return {"shards": self.shards}
+
+
+@dataclass(frozen=True)
+class LinkTeachers(Teachers):
+    data: Mentions
+    encoders: Sequence[Encoder]  # the folds take them in turn
+    held_out: list[str]  # the keys of dev and test texts
+    candidates: int
+    fuzzy: int
+
+    def shared(self, context: Context) -> LinkData:
+        from nersys.linking.task import LinkData
+
+        inputs, config = self.data.inputs, KbConfig(candidates=self.candidates, fuzzy=self.fuzzy)
+        return LinkData(context.folder(self.data), config, inputs.types, inputs.nil_types, frozenset(self.held_out))
+
+    def setup(self, context: Context) -> Setup:
+        from nersys.cluster.finetuning import Setup
+
+        teacher, encoders, data = self.shared(context).teacher, list(map(context.encoder, self.encoders)), self.data
+        return Setup(teacher, encoders, data.train, data.dev, self.seed, context.checkpoint_minutes, context.reporter)
+
+    def weights(self, context: Context) -> int:
+        return context.result(self.encoders[0])["parameters"]
+
+    def loader(self, context: Context) -> Callable[[Folder], Network]:
+        return self.shared(context).load
+
+
+@dataclass(frozen=True)
+class LinkFolds(Folds[LinkTeachers]):
+    def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
+        from nersys.cluster.finetuning import DEV, HELD_OUT
+        from nersys.linking.distill import ensemble
+
+        train, dev = self.teachers.data.train, self.teachers.data.dev
         held: dict[int, list[Belief]] = {}
         for job in jobs:
             held.update(zip(np.flatnonzero(job.held).tolist(), beliefs_in(job.out.read_table(HELD_OUT)), strict=True))
         out_of_fold = [held[row] for row in range(len(train))]
         out.write_table(OUT_OF_FOLD, documents_table(train, out_of_fold))
         votes = zip(*(beliefs_in(job.out.read_table(DEV)) for job in jobs), strict=True)
-        return fold_scores(jobs, _counts(train, out_of_fold), _counts(dev, [ensemble(text) for text in votes]))
+        return _counts(train, out_of_fold), _counts(dev, [ensemble(text) for text in votes])
 
-    @cached_property
-    def _cleaned(self) -> Stage:
-        """The out-of-fold predictions without the mentions that confident learning doubts."""
-        train, folds = self.inputs.train, self.train
 
-        def build(out: Folder) -> dict[str, Any]:
-            beliefs = beliefs_in(folds.folder.read_table(OUT_OF_FOLD))
-            places = [(row, i) for row, document in enumerate(train) for i in range(len(document.spans))]
-            labels, flat = [train[row].spans[i].label for row, i in places], [beliefs[row][i] for row, i in places]
-            removed = {places[doubt.mention]: doubt for doubt in doubts(labels, flat, self.config.clean)}
-            records = []
-            for (row, i), doubt in removed.items():
-                records.append(record := duel_record(train[row]))
-                why = {"suggestion": doubt.suggestion, "margin": round(doubt.margin, 4)}
-                record["mention_data"] = [record["mention_data"][i] | why]
-            _write_lines(out, "removed.jsonl", records)
-            kept = [[(row, i) not in removed for i in range(len(text))] for row, text in enumerate(beliefs)]
-            documents = [document.only(keep) for document, keep in zip(train, kept, strict=True)]
-            rest = [[b for i, b in enumerate(text) if keep[i]] for text, keep in zip(beliefs, kept, strict=True)]
-            out.write_table(OUT_OF_FOLD, documents_table(documents, rest))
-            return {"removed": len(removed), "mentions": len(labels)}
+@dataclass(frozen=True)
+class Cleaning(Stage[CleanResult]):
+    """The out-of-fold predictions without the mentions that confident learning doubts."""
 
-        stage = self.run.stage("clean", [folds.key, self.config.clean], build)
-        if removed := stage.result["removed"]:
-            review = stage.folder.file("removed.jsonl")
-            self.say(f"clean: {removed:,} of {stage.result['mentions']:,} mentions are doubted and left out: {review}")
-        return stage
+    name = "clean"
+    needs_ray = False
+    folds: LinkFolds
+    share: float
 
-    @cached_property
-    def distill(self) -> Stage:
-        config, cleaned, winner = self.config, self._cleaned, self.tune
-        assert isinstance(winner, LinkRecipe)
-        recipe = config.student.model_copy(update={"nil": winner.nil} if winner.nil != config.train.nil else {})
-        labels = self._label(self._data, self._link_data.load, partial(soft_labels, config.distill.teachers_per_title))
-        model = partial(student_task, self._link_data, recipe, encoder_of(self.base))
-        gold = cleaned.folder.read_table(OUT_OF_FOLD)
-        task = partial(model, gold, config.distill.gold_weight, corpus_of(labels), self.inputs.dev, config.seed)
-        return self._student([cleaned.key, labels.key, recipe, config.distill], task)
+    def run(self, context: Context) -> CleanResult:
+        train, beliefs = self.folds.teachers.data.train, beliefs_in(context.folder(self.folds).read_table(OUT_OF_FOLD))
+        places = [(row, i) for row, document in enumerate(train) for i in range(len(document.spans))]
+        labels, flat = [train[row].spans[i].label for row, i in places], [beliefs[row][i] for row, i in places]
+        removed = {places[doubt.mention]: doubt for doubt in doubts(labels, flat, self.share)}
+        records = []
+        for (row, i), doubt in removed.items():
+            records.append(record := duel_record(train[row]))
+            why = {"suggestion": doubt.suggestion, "margin": round(doubt.margin, 4)}
+            record["mention_data"] = [record["mention_data"][i] | why]
+        _write_lines(context.out, "removed.jsonl", records)
+        kept = [[(row, i) not in removed for i in range(len(text))] for row, text in enumerate(beliefs)]
+        documents = [document.only(keep) for document, keep in zip(train, kept, strict=True)]
+        rest = [[b for i, b in enumerate(text) if keep[i]] for text, keep in zip(beliefs, kept, strict=True)]
+        context.out.write_table(OUT_OF_FOLD, documents_table(documents, rest))
+        return {"removed": len(removed), "mentions": len(labels)}
 
-    @cached_property
-    def export(self) -> Stage:
-        data, dev, max_loss = self._link_data, self.inputs.dev, self.config.export.max_loss
-        return self._export(self.distill, lambda saved, out: export(data.load(saved), dev, max_loss, out))
+    def summary(self, result: CleanResult) -> Iterator[str]:
+        if removed := result["removed"]:
+            yield f"clean: {removed:,} of {result['mentions']:,} mentions are doubted and left out: clean/removed.jsonl"
 
-    def finish(self, exported: Stage) -> str:
-        linker, dev, test = Linker.load(exported.folder, "cpu"), self.inputs.dev, self.inputs.test
 
-        def scores(documents: Sequence[Document]) -> dict[str, Any]:
-            return score_links(documents, linker.relabel([Parsed(d, duel_record(d)) for d in documents]))
+@dataclass(frozen=True)
+class LinkLabels(SoftLabels):
+    def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
+        from nersys.linking.distill import soft_labels
 
-        if test:
-            self.run.stage("test", [exported.key, test], lambda _: scores(test))
-        return link_page(self.run.results, scores(dev), dev, linker.decide(dev))
+        return partial(soft_labels, self.teachers_per_title)
+
+
+@dataclass(frozen=True)
+class LinkStudent(Student[LinkFolds]):
+    cleaning: Cleaning
+    recipe: LinkRecipe
+    gold_weight: float
+
+    def recipe_after(self, winner: Finetuning) -> LinkRecipe:
+        """It takes `nil` from the teachers if the search changed that."""
+        assert isinstance(winner, LinkRecipe) and isinstance(self.folds.recipe, LinkRecipe)
+        return self.recipe.model_copy(update={"nil": winner.nil} if winner.nil != self.folds.recipe.nil else {})
+
+    def task(self, context: Context) -> Callable[[], AnyTask]:
+        from nersys.linking.distill import student_task
+
+        teachers = self.folds.teachers
+        return partial(
+            student_task,
+            teachers.shared(context),
+            self.recipe_after(self.folds.winner(context)),
+            context.encoder(teachers.encoders[0]),
+            context.folder(self.cleaning).read_table(OUT_OF_FOLD),
+            self.gold_weight,
+            context.corpus(self.labels),
+            teachers.data.dev,
+            teachers.seed,
+        )
+
+
+@dataclass(frozen=True)
+class LinkExport(Export[LinkStudent]):
+    version = 2
+
+    def writer(self, context: Context) -> Callable[[Folder, Folder], object]:
+        from nersys.linking.export import export
+
+        teachers, max_loss = self.student.folds.teachers, self.max_loss
+        shared, dev = teachers.shared(context), teachers.data.dev
+        return lambda saved, out: export(shared.load(saved), dev, max_loss, out)
+
+
+@dataclass(frozen=True)
+class LinkTest(Stage[ScoreResult]):
+    name = "test"
+    needs_ray = False
+    export: LinkExport
+    texts: Sequence[Document]
+
+    def run(self, context: Context) -> ScoreResult:
+        return cast(ScoreResult, _scores(_load(context.folder(self.export)), self.texts))
+
+
+@dataclass(frozen=True)
+class LinkReport(Report[LinkExport]):
+    def page(self, model: Folder, results: RunResults) -> str:
+        from nersys.linking.report import link_page
+
+        linker, dev = _load(model), self.export.student.folds.teachers.data.dev
+        return link_page(results, _scores(linker, dev), dev, linker.decide(dev))

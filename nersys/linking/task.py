@@ -13,18 +13,17 @@ from nersys.data.batching import Shards
 from nersys.data.spans import Ints
 from nersys.inference.linking.candidates import Finder
 from nersys.inference.linking.documents import Belief, Document, certain, documents_table
-from nersys.inference.linking.kb import SUFFIX, KnowledgeBase
+from nersys.inference.linking.kb import KnowledgeBase
 from nersys.inference.linking.scoring import answer_counts
 from nersys.linking.config import KbConfig, LinkRecipe
 from nersys.linking.examples import LinkExample, LinkExamples, kb_examples
+from nersys.linking.inputs import KB_FILE
 from nersys.linking.model import LinkModel
 from nersys.linking.networks import link_loss
 from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder
 from nersys.training.device import to_device
 from nersys.training.supervised import Supervised
-
-KB_FILE = f"entities{SUFFIX}"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -19,6 +19,9 @@ from nersys.config.schema import (
 )
 from nersys.ner.bodies import AnyBody
 from nersys.ner.bodies.encoder import EncoderBody
+
+if TYPE_CHECKING:
+    from nersys.ner.stages.vectors import Sources, VectorStage
 
 
 def _as_text(name: object) -> object:
@@ -110,9 +113,9 @@ class Recipe(Finetuning):
     def settled_by(self) -> float:
         return max(super().settled_by(), self.rdrop.start if self.rdrop.weight else 0)
 
-    def needs(self) -> set[str]:
-        """The vectors, and the "dictionaries", that must be there before it trains."""
-        return self.body.needs() | ({"words"} if self.augment.synonyms else set())
+    def needs(self, sources: Sources) -> list[VectorStage]:
+        """The stages that must run before it trains."""
+        return [*self.body.needs(sources), *[sources.word2vec("words")] * bool(self.augment.synonyms)]
 
 
 class DistillConfig(Distillation):

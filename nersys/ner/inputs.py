@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,8 @@ from nersys.formats.source import ReadOptions
 from nersys.formats.wordlists import read_words
 from nersys.ner.config import Config
 from nersys.ner.schema import Schema
+from nersys.pipeline.keys import unkeyed
+from nersys.results import DataResult
 from nersys.storage import Folder
 
 _TITLES_A_FILE = 100_000
@@ -33,9 +34,9 @@ _FEWEST_GOLD = 60
 class RawTitles:
     """Titles on their way to Ray Data: Parquet files of `text` and the `hash` of its key."""
 
-    folder: Folder
+    folder: Folder = unkeyed()
+    excluded: int = unkeyed()
     count: int
-    excluded: int
     checksum: str  # of the titles in any order
 
     @classmethod
@@ -51,7 +52,7 @@ class RawTitles:
                 folder.write_table(f"{count:012d}.parquet", pa.table(list(zip(*kept, strict=True)), ["text", "hash"]))
                 count += len(kept)
                 checksum += sum(key_hash(text) for text, _ in kept)
-        return cls(folder, count, excluded, f"{checksum:x}")
+        return cls(folder, excluded, count, f"{checksum:x}")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Inputs:
     train_texts: RawTitles
     schema: Schema
     dictionaries: list[list[str]]
-    facts: dict[str, Any]  # counts, notes and the result of `check`
+    facts: DataResult
 
 
 def _max_width(config: Config, train: list[Record]) -> int:
@@ -152,7 +153,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     unlabeled = RawTitles.write(texts, forbidden, scratch / "unlabeled")
     if data.unlabeled and not unlabeled.count:
         raise NersysError(f"{data.unlabeled} holds no titles other than held-out ones.")
-    if not data.unlabeled and train and "ngrams" in config.train.needs():
+    if not data.unlabeled and train and config.train.body.wants_unlabeled:
         notes.append("no unlabelled titles: word vectors are learned from them, so give your catalogue as --unlabeled")
     if unlabeled.excluded:
         notes.append(f"{unlabeled.excluded:,} unlabelled titles are held out for dev or test, and were left out")
@@ -166,8 +167,10 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
             )
     counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
     train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
-    facts: dict[str, Any] = {"counts": counts, "notes": notes, "check": checked}
+    facts: DataResult = {"counts": counts, "notes": notes, "check": checked}
     if partial := int(are_partial(train).sum()):
         notes.append(f"{partial:,} training titles are partly labelled: their other text is weak evidence of no entity")
-    facts |= {"agreement": True} if are_partial(dev).any() else {}
+    facts["dev_used_for_selection"] = not are_partial(dev).any()
+    if not facts["dev_used_for_selection"]:
+        facts["agreement"] = True
     return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, dictionaries, facts)

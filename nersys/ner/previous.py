@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nersys.config.loading import override, parse_yaml
 from nersys.data.scoring import SpanLists, bootstrap, title_counts
@@ -11,21 +11,24 @@ from nersys.data.spans import Record
 from nersys.data.splits import keys_of
 from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
-from nersys.inference.predictor import Predictor
 from nersys.ner.config import Config
-from nersys.runs import CONFIG, SUMMARY, task_of, titles_of
+from nersys.results import Compared
+from nersys.runs import CONFIG, MANIFEST, MODEL, Run
 from nersys.storage import Folder, inside
+
+if TYPE_CHECKING:
+    from nersys.inference.predictor import Predictor
 
 
 def inherit(location: str, new_files: bool) -> Config:
     """Its settings with the search's winner and its adapted encoder, so that neither is worked out again."""
-    run = Folder.at(location)
-    if task_of(run) != "ner" or not run.has(SUMMARY):
-        raise NersysError(f"--from needs a finished run of `nersys fit`, which {run} is not.")
-    results, config = run.read_json(SUMMARY), override(Config(), parse_yaml(run.read(CONFIG), run.file(CONFIG)))
-    last = next(name for name in ("pretrain/tapt", "pretrain/dapt", "pretrain/base") if name in results)
+    run = Run.open(Folder.at(location))
+    if run.task != "ner" or not run.finished("export"):
+        raise NersysError(f"--from needs a finished run of `nersys fit`, which {run.folder} is not.")
+    config, search = override(Config(), parse_yaml(run.config() or b"", run.folder.file(CONFIG))), run.finished("tune")
+    last = next(name for name in ("pretrain/tapt", "pretrain/dapt", "pretrain/base") if run.finished(name))
     changes = {
-        **results.get("tune", {}).get("params", {}),
+        **(search.read_json(MANIFEST)["result"]["params"] if search else {}),
         **{"previous": inside(location, ""), "encoder.name": inside(location, f"{last}/encoder")},
         **dict.fromkeys(("tune.trials", "pretrain.dapt.epochs", "pretrain.tapt.epochs"), 0),
     }
@@ -35,11 +38,13 @@ def inherit(location: str, new_files: bool) -> Config:
     )
 
 
-def compare(location: str, new: Predictor, held_out: Mapping[str, Sequence[Record]]) -> list[dict[str, Any]]:
+def compare(location: str, new: Predictor, held_out: Mapping[str, Sequence[Record]]) -> list[Compared]:
     """Both models on the held-out titles that the old one was not trained on: all types, then the old one's types."""
-    run = Folder.at(location)
-    old, seen = Predictor.load(run / "model", "cpu"), keys_of(titles_of(run, "train"))
-    rows = []
+    from nersys.inference.predictor import Predictor
+
+    run = Run.open(Folder.at(location))
+    old, seen = Predictor.load(run.folder / MODEL, "cpu"), keys_of(run.titles("train"))
+    rows: list[Compared] = []
     for split, records in held_out.items():
         fresh = [record for record in records if title_key(record.text) not in seen and not record.partial]
         texts = [record.text for record in fresh]
@@ -47,7 +52,14 @@ def compare(location: str, new: Predictor, held_out: Mapping[str, Sequence[Recor
         for only in ([None, old.labels] if set(new.labels) - set(old.labels) else [None]) if fresh else []:
             truth, *sides = ([[s for s in t if not only or s.label in only] for t in side] for side in found)
             before, after = (title_counts(truth, side) for side in sides)
-            scores = {"old": bootstrap(before).value, "new": bootstrap(after).value}
-            scope = {"split": split, "titles": len(fresh), "types": "the old ones" if only else "all"}
-            rows.append({**scope, **scores, "interval": list(bootstrap(after, before)[1:])})
+            rows.append(
+                Compared(
+                    split=split,
+                    titles=len(fresh),
+                    types="the old ones" if only else "all",
+                    old=bootstrap(before).value,
+                    new=bootstrap(after).value,
+                    interval=list(bootstrap(after, before)[1:]),
+                )
+            )
     return rows

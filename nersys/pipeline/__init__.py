@@ -1,1 +1,1 @@
-"""The stages of a run, and what lets a run resume."""
+"""What the runs of all tasks share: stages, their keys, the run folder, and running a plan."""

@@ -34,8 +34,8 @@ def test_the_search_recovers_from_a_bad_default_and_resumes(ray_cluster, pretrai
 
     def run():
         study = study_of(tmp_path, space, **settings)
-        setup = Setup(study.space.config, teacher, [pretrained], TITLES[:300], TITLES[300:], open_mailbox())
-        search(study, setup, Slot(1, 0, 1, 1, "fp32"))
+        setup = Setup(teacher, [pretrained], TITLES[:300], TITLES[300:], 0, 5, open_mailbox())
+        search(study, study.space.config, setup, Slot(1, 0, 1, 1, "fp32"))
         return study
 
     study = run()

@@ -8,13 +8,13 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 import pytest
 import ray
+from nersys.pipeline.fit import execute
+from nersys.pipeline.settings import Request
 from ray.cluster_utils import Cluster
 
 import nersys
 from nersys.cluster.runtime import confined
 from nersys.pipeline.display import Display
-from nersys.pipeline.fit import execute
-from nersys.pipeline.settings import Request
 from nersys.storage import Folder
 from tests.helpers import TITLES
 from tests.processes import free_port, started, wait_for

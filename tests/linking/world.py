@@ -12,7 +12,8 @@ from nersys.inference.linking.kb import KnowledgeBase
 from nersys.inference.linking.kb_files import Entry
 from nersys.inference.linking.mentions import duel_record
 from nersys.linking.config import KbConfig, LinkConfig
-from nersys.linking.task import KB_FILE, LinkData
+from nersys.linking.inputs import KB_FILE
+from nersys.linking.task import LinkData
 from nersys.storage import Folder
 
 NAMES, STRANGERS = ["华为", "小米", "联想", "荣耀", "索尼", "罗技"], ["海尔", "美的", "九阳", "格力"]

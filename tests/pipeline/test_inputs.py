@@ -1,4 +1,5 @@
 import pytest
+from nersys.pipeline.stages import RunFolder
 
 from nersys.config.loading import override
 from nersys.data.spans import Record, Span
@@ -7,7 +8,6 @@ from nersys.errors import NersysError
 from nersys.ner.config import Config
 from nersys.ner.inputs import load_inputs
 from nersys.pipeline.display import Display
-from nersys.pipeline.stages import RunFolder
 from nersys.storage import Folder
 from tests.helpers import TITLES, write_jsonl
 

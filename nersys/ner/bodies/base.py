@@ -14,6 +14,7 @@ from nersys.storage import Folder
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
+    from nersys.ner.stages.vectors import Sources, VectorStage
 
 type WordLists = Sequence[Sequence[str]]
 
@@ -30,10 +31,13 @@ class Features:
 class Body(Node):
     type: str
     exportable: ClassVar[bool] = False  # whether it can be the student
+    reads_dictionaries: ClassVar[bool] = False
+    wants_unlabeled: ClassVar[bool] = False  # whether it is much less accurate without unlabelled titles
     trains_encoder: ClassVar[bool] = False  # other bodies only borrow the encoder's vectors
 
-    def needs(self) -> set[str]:
-        return set()
+    def needs(self, sources: Sources) -> list[VectorStage]:
+        """The stages that must run before it trains, in order."""
+        return []
 
     @abstractmethod
     def network(self) -> builtins.type[BodyNetwork]: ...

@@ -12,9 +12,11 @@ from nersys.ner.bodies.base import Body
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
+    from nersys.ner.stages.vectors import Sources, VectorStage
 
 
 class FlatBody(Body):
+    reads_dictionaries = True
     type: Literal["flat"] = "flat"
     """A transformer over the characters and the dictionary words among them. For teachers only."""
     heads: PositiveInt = 8
@@ -24,8 +26,8 @@ class FlatBody(Body):
     dropout: Rate = 0.2
     """Dropout on the vectors and in each layer."""
 
-    def needs(self) -> set[str]:
-        return {"characters", "dictionaries"}
+    def needs(self, sources: Sources) -> list[VectorStage]:
+        return [sources.word2vec("characters")]
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.flat.network import FlatNetwork

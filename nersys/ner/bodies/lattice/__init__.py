@@ -12,9 +12,11 @@ from nersys.ner.bodies.base import Body
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
+    from nersys.ner.stages.vectors import Sources, VectorStage
 
 
 class LatticeBody(Body):
+    reads_dictionaries = True
     type: Literal["lattice"] = "lattice"
     """A BiLSTM with a shortcut along each dictionary word. For teachers only."""
     size: PositiveInt = 128
@@ -22,8 +24,8 @@ class LatticeBody(Body):
     dropout: Rate = 0.3
     """Dropout on the vectors and before the head."""
 
-    def needs(self) -> set[str]:
-        return {"characters", "dictionaries"}
+    def needs(self, sources: Sources) -> list[VectorStage]:
+        return [sources.word2vec("characters")]
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.lattice.network import LatticeNetwork

@@ -17,11 +17,11 @@ from nersys.errors import NersysError
 from nersys.linking.config import LinkConfig
 from nersys.ner.config import Config, Recipe
 from nersys.ner.previous import inherit
-from nersys.pipeline.stages import check_run_folder
-from nersys.runs import CONFIG
+from nersys.pipeline.stage import COMMANDS
+from nersys.pipeline.store import open_or_new
+from nersys.runs import CONFIG, MARKER
 from nersys.storage import Folder
 
-_STAGES = ("pretrain", "tune", "train", "distill", "export")
 _DEFAULTS: dict[str, RunConfig] = {"ner": Config(), "link": LinkConfig()}
 _FILES = re.compile(r"data\.(train|dev|test|unlabeled|additions|dictionaries)|kb\.(files|synonyms|hypernyms)")
 _NAMES = re.compile(r"encoder\.name|other_encoders|tune\.space")  # which may be paths too
@@ -61,14 +61,14 @@ def _check_recipes(config: Config, teachers: Sequence[Any]) -> None:
             "a head other than crf, and no pseudo-labels. Set these under `train`, for the teachers."
         )
     for recipe in teachers:
-        if "dictionaries" in recipe.needs() and not config.data.dictionaries:
+        if recipe.body.reads_dictionaries and not config.data.dictionaries:
             raise NersysError(f"The {recipe.body.type} body needs word lists. Set data.dictionaries=[FILE, ...].")
         if recipe.pseudo.titles and not config.data.unlabeled:
             raise NersysError("train.pseudo.titles needs titles to label. Give them with --unlabeled.")
 
 
 @dataclass(frozen=True)
-class Plan:
+class Settings:
     """A checked config, and how far to take it."""
 
     config: RunConfig
@@ -76,6 +76,7 @@ class Plan:
     space: Space | None
     out: Folder
     until: str
+    hardware_preset: str | None  # the one that was chosen for want of a named one
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ class Request:
     previous: str | None = None
     additions: Sequence[str] = ()
 
-    def plan(self) -> Plan:
+    def resolve(self) -> Settings:
         """Resolve and check the settings. With no data and no preset named, start from the run's own config."""
         out = Folder.at(self.out)
-        check_run_folder(out, self.task)
-        if self.until not in _STAGES[self.task == "link" :]:
-            raise NersysError(f"There is no stage {self.until!r}. The stages are {', '.join(_STAGES)}.")
+        run, chosen = open_or_new(out, self.task), None
+        if self.until not in COMMANDS[self.task == "link" :]:
+            raise NersysError(f"There is no stage {self.until!r}. The stages are {', '.join(COMMANDS)}.")
         if self.task == "link" and (self.previous or self.additions):
             raise NersysError("A linking run takes neither an earlier run nor additions.")
         layers = [read_yaml(self.config) if self.config else {}, self.overrides]
@@ -104,11 +105,16 @@ class Request:
             if self.preset or os.path.realpath(Folder.at(self.previous).path) == os.path.realpath(out.path):
                 raise NersysError("--from takes the place of --preset, and needs a new folder as --out.")
             origin, config = f"those of {self.previous}", inherit(self.previous, "data.train" in named)
-        elif out.has(CONFIG) and not (self.preset or named & {"data.train", "data.unlabeled"}):
+        elif (
+            out.has(MARKER)
+            and (stored := run.config())
+            and not (self.preset or named & {"data.train", "data.unlabeled"})
+        ):
             origin = out.file(CONFIG)
-            config = override(_DEFAULTS[self.task], parse_yaml(out.read(CONFIG), origin))
+            config = override(_DEFAULTS[self.task], parse_yaml(stored, origin))
         else:
-            preset = self.preset or hardware_preset()
+            if not (preset := self.preset):  # a run keeps the first choice, whichever machine repeats the command
+                preset = chosen = run.marker.get("hardware_preset") or hardware_preset()
             origin, config = f"preset {preset}", preset_config(preset, _DEFAULTS[self.task])
         for layer in layers:
             config = override(config, layer)
@@ -124,4 +130,4 @@ class Request:
         space = Space.load(config) if config.tune.trials > 1 else None
         if isinstance(config, Config):
             _check_recipes(config, [config.train, *(space.recipes() if space else ())])
-        return Plan(config, origin, space, out, self.until)
+        return Settings(config, origin, space, out, self.until, chosen)

@@ -1,0 +1,1 @@
+"""The stages of an extraction run. `plan` lists them in order."""

@@ -1,0 +1,83 @@
+"""The stages that train the student, export it and report on the run."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nersys.pipeline.context import Context, results_of
+from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.stage import AnyStage, Stage
+from nersys.pipeline.teachers import Folds, SoftLabels
+from nersys.results import DataResult, ExportResult, Result, RunResults, TrainingResult
+from nersys.runs import REPORT, SUMMARY
+from nersys.storage import Folder
+
+if TYPE_CHECKING:
+    from nersys.cluster.finetuning import AnyTask
+
+
+@dataclass(frozen=True)
+class Student[F: Folds[Any]](Stage[TrainingResult]):
+    name = "student"
+    folds: F
+    labels: SoftLabels | None
+
+    @abstractmethod
+    def task(self, context: Context) -> Callable[[], AnyTask]:
+        """What builds the untrained student, with its examples, on a worker."""
+
+    def weights(self, context: Context) -> int:
+        count: int = self.folds.teachers.weights(context)
+        return count
+
+    def run(self, context: Context) -> TrainingResult:
+        from nersys.cluster.finetuning import StudentJob
+
+        slot = context.resources.share(1, self.weights(context), context.resources.config.train_workers)
+        job = StudentJob(self.folds.teachers.setup(context), self.task(context), context.out)
+        result: TrainingResult = context.run_job(job, slot)
+        return result
+
+
+@dataclass(frozen=True)
+class Export[S: Student[Any]](Stage[ExportResult]):
+    name = "export"
+    student: S
+    max_loss: float
+    accelerator: str | None
+
+    @abstractmethod
+    def writer(self, context: Context) -> Callable[[Folder, Folder], object]:
+        """What turns the student's saved network into a model folder, on a worker."""
+
+    def run(self, context: Context) -> ExportResult:
+        write, network, out = self.writer(context), context.folder(self.student) / "network", context.out
+        result: ExportResult = context.run_job(lambda _: write(network, out), context.resources.for_export.share(1, 0))
+        return result
+
+    def summary(self, result: ExportResult) -> Iterator[str]:
+        for target, graph in result["graphs"].items():
+            for refused in graph["refused"]:
+                loses = f"{refused['precision']} loses {refused['loss']:.4f} F1"
+                yield f"export: {loses}, so the {target} graph is {graph['precision']}"
+
+
+@dataclass(frozen=True)
+class Report[E: Export[Any]](Stage[Result]):
+    name = "report"
+    needs_ray = False
+    facts: DataResult = unkeyed()
+    export: E
+    scores: Sequence[AnyStage | None]
+
+    @abstractmethod
+    def page(self, model: Folder, results: RunResults) -> str: ...
+
+    def run(self, context: Context) -> Result:
+        results = results_of(context.finished, self.facts)
+        context.out.write(REPORT, self.page(context.folder(self.export), results).encode())
+        context.out.write_json(SUMMARY, results)
+        return {}

@@ -1,0 +1,149 @@
+"""The stages that find the teachers' recipe, train one teacher a fold, and have them label a corpus."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from nersys.config.loading import override
+from nersys.config.resources import Precision
+from nersys.config.schema import Finetuning
+from nersys.config.space import Space
+from nersys.data.scoring import bootstrap
+from nersys.data.spans import Ints
+from nersys.data.splits import assign_folds, shuffled_ranks
+from nersys.pipeline.context import Context
+from nersys.pipeline.stage import Stage
+from nersys.report.summary import fold_line, search_line
+from nersys.results import CorpusResult, FoldResult, FoldsResult, SearchResult
+from nersys.storage import Folder
+
+if TYPE_CHECKING:
+    from nersys.cluster.finetuning import FoldJob, Setup
+    from nersys.training.supervised import Network
+
+
+@dataclass(frozen=True)
+class Teachers(ABC):
+    """All that a task's teachers depend on but their recipe."""
+
+    seed: int
+    precision: Precision
+
+    @abstractmethod
+    def setup(self, context: Context) -> Setup: ...
+
+    @abstractmethod
+    def weights(self, context: Context) -> int:
+        """How many one of them trains, which decides how many fit in memory at once."""
+
+    @abstractmethod
+    def loader(self, context: Context) -> Callable[[Folder], Network]:
+        """What opens a saved one on a worker."""
+
+
+@dataclass(frozen=True)
+class Search(Stage[SearchResult]):
+    name = "tune"
+    teachers: Teachers
+    space: Space
+
+    def run(self, context: Context) -> SearchResult:
+        from nersys.cluster.search import search
+        from nersys.cluster.study import Study
+
+        setup, config, seed = self.teachers.setup(context), self.space.config, self.teachers.seed
+        chosen = shuffled_ranks(setup.train, seed) < (config.tune.titles or len(setup.train))
+        epochs, min_steps = config.tune.epochs or config.train.epochs, int(config.train.min_steps * chosen.mean())
+        short = override(config, {"train": {"epochs": epochs, "min_steps": min_steps}})
+        subset = replace(setup, train=[setup.train[i] for i in np.flatnonzero(chosen).tolist()])
+        study = Study(self.space, context.out, seed)
+        with context.progress(config.tune.trials):
+            search(study, short, subset, context.resources.share(config.tune.trials, self.teachers.weights(context)))
+        return study.verdict()
+
+    def summary(self, result: SearchResult) -> Iterator[str]:
+        yield f"tune: {search_line(result)}"
+
+
+@dataclass(frozen=True)
+class Folds[T: Teachers](Stage[FoldsResult]):
+    name = "folds"
+    teachers: T
+    recipe: Finetuning
+    search: Search | None
+    count: int
+
+    @abstractmethod
+    def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
+        """Store the out-of-fold predictions.
+
+        Gives the right, predicted and gold answers of each training text out of fold, and the ensemble's of each dev text.
+        """
+
+    def winner(self, context: Context) -> Finetuning:
+        search = self.search
+        return override(search.space.config, context.result(search)["params"]).train if search else self.recipe
+
+    def run(self, context: Context) -> FoldsResult:
+        from nersys.cluster.events import Event
+        from nersys.cluster.finetuning import RESULT, FoldJob
+        from nersys.cluster.launch import run_jobs
+
+        setup, recipe, out, resources = (
+            self.teachers.setup(context),
+            self.winner(context),
+            context.out,
+            context.resources,
+        )
+        fold_of = assign_folds(setup.train, self.count, setup.seed)
+        jobs = [FoldJob(i, setup, recipe, (fold_of == i).tolist(), out / f"fold-{i}") for i in range(self.count)]
+        with context.progress(len(jobs)):
+            pending = [job for job in jobs if not job.out.has(RESULT)]
+            for name in {job.name for job in jobs} - {job.name for job in pending}:
+                context.reporter.post(Event(name, 1))
+            if pending:
+                slot = resources.share(len(pending), self.teachers.weights(context), resources.config.train_workers)
+                run_jobs(pending, slot, out)
+        out_of_fold, ensemble = self.combine(jobs, out)
+        folds: list[FoldResult] = [job.out.read_json(RESULT) for job in jobs]
+        for job, fold in zip(jobs, folds, strict=True):
+            fold["held_out_f1"], *interval = bootstrap(out_of_fold[job.held])
+            fold["held_out_interval"] = interval
+        return {
+            "folds": folds,
+            "out_of_fold_f1": bootstrap(out_of_fold).value,
+            "ensemble_f1": bootstrap(ensemble).value,
+        }
+
+    def summary(self, result: FoldsResult) -> Iterator[str]:
+        return (f"fold-{i}: {fold_line(fold)}" for i, fold in enumerate(result["folds"]))
+
+
+@dataclass(frozen=True)
+class SoftLabels(Stage[CorpusResult]):
+    name = "labels"
+    folds: Folds[Any]
+    corpus: Stage[CorpusResult]
+    titles: int | None
+    teachers_per_title: int | None
+
+    @abstractmethod
+    def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
+        """What takes the loaded teachers and a shard to its soft labels."""
+
+    def run(self, context: Context) -> CorpusResult:
+        from nersys.cluster.labelling import Ensemble, label_corpus
+
+        corpus, teachers = context.corpus(self.corpus).first(self.titles), self.folds.teachers
+        networks = [context.folder(self.folds) / f"fold-{i}/network" for i in range(self.folds.count)]
+        ensemble = Ensemble(networks, teachers.loader(context), self.labeller())
+        slot = context.resources.share(len(corpus.sizes), teachers.weights(context))
+        with context.progress(len(corpus.sizes)):
+            label_corpus(ensemble, corpus, slot, context.out / "shards", context.reporter)
+        return {"shards": corpus.sizes}
