@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import DEVICE, DTYPE, encoder, paired, parser, report, titles
+from benchmarks.common import DEVICE, DTYPE, encoder, paired, parser, report, titles, vector_kinds
 from nersys.config.loading import override, preset_config
 from nersys.config.schema import Optimization
 from nersys.data.batching import Examples, Shards
@@ -111,7 +111,7 @@ class Bench:
     def candidates(self, name: str, settings: dict[str, Any]) -> tuple[SpanTable, float]:
         """What the row's last weights find, and the seconds that it took, without pretraining."""
         recipe = override(BASE, {"train": settings}).train
-        vectors = {kind: self.vectors(kind) for kind in sorted(recipe.needs() - {"dictionaries"})}
+        vectors = {kind: self.vectors(kind) for kind in vector_kinds(recipe)}
         start = self.adapted(name) if name in ("DAPT", "TAPT") else self.base
         features, decoder = Features(vectors, self.dictionaries), Decoder(BASE.threshold)
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 
+from nersys.ner.config import VectorsConfig
+from nersys.ner.stages.vectors import Sources
 from nersys.config.resources import ResourceConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
@@ -61,9 +63,13 @@ def encoder(work: Path, layers: int | None) -> Pretrained:
     return Pretrained(folder)
 
 
+def vector_kinds(recipe: Recipe) -> list[str]:
+    return [stage.kind for stage in recipe.needs(Sources(None, None, VectorsConfig(), [], 0))]
+
+
 def features(run: Path, recipe: Recipe) -> Features:
     """The vectors that `recipe` needs, from a finished run."""
-    return Features({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in recipe.needs()})
+    return Features({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in vector_kinds(recipe)})
 
 
 def now() -> float:

@@ -29,8 +29,8 @@ from nersys.ner.task import teacher_task
 from nersys.storage import Folder
 
 
-def full_trial(setup: Setup, slot: Slot, params: dict[str, Any]) -> float:
-    worker, recipe = set_up_worker(slot), override(setup.config, params).train
+def full_trial(config: Config, setup: Setup, slot: Slot, params: dict[str, Any]) -> float:
+    worker, recipe = set_up_worker(slot), override(config, params).train
     task = setup.task(worker, recipe, setup.train)
     return max(scores["f1"] for scores in task.trainer(worker.dtype).run() if scores)
 
@@ -53,20 +53,21 @@ def main() -> None:
     pretrained, started = encoder(args.work, config.encoder.layers), now()
     with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
         setup = Setup(
-            config,
             partial(teacher_task, schema, Decoder(config.threshold), vectors),
             [pretrained],
             train,
             dev,
+            config.seed,
+            config.resources.checkpoint_minutes,
             open_mailbox(),
         )
         slot = Resources.of_cluster(RESOURCES).share(args.trials, 0)
         study = Study(Space.load(config), Folder.at(scratch), config.seed)
-        search(study, setup, slot)
+        search(study, config, setup, slot)
         best = max(trial.f1 for trial in study.trials.values() if trial.state == "COMPLETE")
         ours, started = now() - started, now()
 
-    run, peer = partial(full_trial, replace(setup, reporter=None), slot), optuna.create_study(direction="maximize")
+    run, peer = partial(full_trial, config, replace(setup, reporter=None), slot), optuna.create_study(direction="maximize")
     with ProcessPoolExecutor(slot.parallel, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
 
         def objective(trial: optuna.Trial) -> float:

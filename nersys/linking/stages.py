@@ -22,7 +22,7 @@ from nersys.linking.config import KbConfig, LinkRecipe
 from nersys.linking.inputs import KB_FILE, LinkInputs
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import Stage
 from nersys.pipeline.student import Export, Report, Student
 from nersys.pipeline.teachers import Folds, SoftLabels, Teachers
@@ -71,7 +71,7 @@ class LinkEncoder(Encoder):
 class Mentions(Stage[Result]):
     name = "data"
     needs_ray = False
-    inputs: LinkInputs = unkeyed()
+    inputs: Unkeyed[LinkInputs]
     knowledge_base: str  # its checksum
     train: Sequence[Document]
     dev: Sequence[Document]
@@ -87,7 +87,7 @@ class Mentions(Stage[Result]):
 class UnlabelledMentions(Stage[CorpusResult]):
     name = "unlabeled"
     needs_ray = False
-    source: Folder = unkeyed()
+    source: Unkeyed[Folder]
     shards: dict[str, int]  # which are named by their content
 
     def run(self, context: Context) -> CorpusResult:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +21,9 @@ from nersys.formats.source import ReadOptions
 from nersys.formats.wordlists import read_words
 from nersys.ner.config import Config
 from nersys.ner.schema import Schema
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.results import DataResult
-from nersys.storage import Folder
+from nersys.storage import Folder, redact
 
 _TITLES_A_FILE = 100_000
 _HELD_OUT_TITLES = 1000
@@ -34,8 +34,8 @@ _FEWEST_GOLD = 60
 class RawTitles:
     """Titles on their way to Ray Data: Parquet files of `text` and the `hash` of its key."""
 
-    folder: Folder = unkeyed()
-    excluded: int = unkeyed()
+    folder: Unkeyed[Folder]
+    excluded: Unkeyed[int]
     count: int
     checksum: str  # of the titles in any order
 
@@ -82,6 +82,18 @@ def _labels(records: Iterable[Record]) -> set[str]:
     return {span.label for record in records for span in record.spans}
 
 
+def _from_lists(record: Record) -> bool:
+    return record.partial and not record.whole_for
+
+
+def _silent_on_new_types(records: list[Record], known: set[str]) -> list[Record]:
+    return [r if r.partial else r._replace(partial=True, whole_for=tuple(sorted(known))) for r in records]
+
+
+def _whole_where_all_types_are(records: list[Record], labels: set[str]) -> list[Record]:
+    return [Record(r.text, r.spans) if r.whole_for and labels <= set(r.whole_for) else r for r in records]
+
+
 def _joined(train: list[Record], additions: list[Record]) -> list[Record]:
     """Later labels take the place of earlier ones, but partial ones never that of whole ones."""
     for partial in (False, True):
@@ -93,10 +105,10 @@ def _joined(train: list[Record], additions: list[Record]) -> list[Record]:
 def _split(
     config: Config, labelled: list[Record], dev: list[Record], test: list[Record], notes: list[str]
 ) -> tuple[list[Record], list[Record]]:
-    """Dev is held out from the wholly labelled titles, if there are enough of them."""
-    gold = [record for record in labelled if not record.partial]
+    """Dev is held out from the titles that no word list labelled, if there are enough of them."""
+    gold = [record for record in labelled if not _from_lists(record)]
     known = keys_of(gold)
-    partial = [record for record in labelled if record.partial and title_key(record.text) not in known]
+    partial = [record for record in labelled if _from_lists(record) and title_key(record.text) not in known]
     whole = [without_fragments(record) for record in partial]
     if fragments := sum(len(before.spans) - len(after.spans) for before, after in zip(partial, whole, strict=True)):
         notes.append(f"{fragments:,} partial labels are one digit, or one character of a word, and were left out")
@@ -107,7 +119,7 @@ def _split(
     for name, records in (("train", train), ("dev", dev)):
         if not any(record.spans for record in records):
             raise NersysError(f"The {name} titles have no entities, so there is nothing to learn or to select by.")
-    if are_partial(dev).any():
+    if any(map(_from_lists, dev)):
         notes.append("dev is only partly labelled, so there is no search, and its scores are agreement with the lists")
     return train, dev
 
@@ -115,14 +127,14 @@ def _split(
 def load_inputs(config: Config, scratch: Folder) -> Inputs:
     """Read every file to its end, so that a bad one fails before any training. `scratch` receives the raw titles."""
     data = config.data
-    options = ReadOptions(data.encoding, data.text_column)
+    options = ReadOptions(**data.model_dump(include={field.name for field in fields(ReadOptions)}))
     added = {f"addition {i}": location for i, location in enumerate(data.additions, start=1)}
     files: dict[str, Contents] = {}
     for name, location in {"train": data.train, **added, "dev": data.dev, "test": data.test}.items():
         if location:
             repairs: Counter[str] = Counter()
             # What labelling tools export is UTF-8, whatever the first files were.
-            own = ReadOptions() if name in added and location.endswith((".json", ".jsonl")) else options
+            own = replace(options, encoding="utf-8") if name in added and location.endswith((".json", ".jsonl")) else options
             files[name] = Contents(read_records(location, own, repairs), repairs)
             if not files[name].records:
                 raise NersysError(f"{location} holds no labelled titles.")
@@ -132,15 +144,14 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     checked = check(files)
     notes = list(checked["warnings"])
     for name in added:
-        more = [*files[name].records]
+        more, known = [*files[name].records], _labels(train)
         train = _joined(train, more)
-        earlier = [record for record in train[: -len(more)] if not record.partial]
-        if earlier and (new := _labels(more) - _labels(earlier)):
-            notes.append(
-                f"{', '.join(sorted(new))} in {added[name]} will be learned poorly: in the {len(earlier):,} earlier "
-                "titles, mentions of it count as no entity. Label it there too, or give the new file as --train"
-            )
+        if known and (new := _labels(more) - known):
+            train[: -len(more)] = _silent_on_new_types(train[: -len(more)], known)
+            dev = dev if new & _labels(dev) else _silent_on_new_types(dev, known)
+            notes.append(f"{', '.join(sorted(new))} is new in {redact(added[name])}: earlier titles count as silent on it")
     if train:
+        train, dev = (_whole_where_all_types_are(records, _labels(train)) for records in (train, dev))
         train, dev = _split(config, train, dev, test, notes)
     dictionaries = [read_words(location, data.encoding) for location in data.dictionaries]
 
@@ -168,9 +179,9 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
     counts = {"train": len(train), "dev": len(dev), "test": len(test), "unlabeled": unlabeled.count}
     train_texts = RawTitles.write((record.text for record in train), set(), scratch / "train")
     facts: DataResult = {"counts": counts, "notes": notes, "check": checked}
-    if partial := int(are_partial(train).sum()):
+    if partial := sum(map(_from_lists, train)):
         notes.append(f"{partial:,} training titles are partly labelled: their other text is weak evidence of no entity")
-    facts["dev_used_for_selection"] = not are_partial(dev).any()
+    facts["dev_used_for_selection"] = not any(map(_from_lists, dev))
     if not facts["dev_used_for_selection"]:
         facts["agreement"] = True
     return Inputs(train, dev, test, held_out, unlabeled, train_texts, schema, dictionaries, facts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 from nersys.pipeline.context import Context
-from nersys.pipeline.keys import checkpoint_identity, unkeyed
+from nersys.pipeline.keys import checkpoint_identity, Unkeyed
 from nersys.pipeline.stage import Stage
 from nersys.results import EncoderResult
 from nersys.storage import Folder
@@ -16,8 +16,8 @@ from nersys.storage import Folder
 @dataclass(frozen=True)
 class Encoder(Stage[EncoderResult]):
     needs_ray = False
-    name: str = unkeyed()
-    source: str = unkeyed()
+    name: Unkeyed[str]
+    source: Unkeyed[str]
     checkpoint: str
     layers: int | None
     window: int

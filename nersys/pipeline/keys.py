@@ -15,13 +15,13 @@ _OPTIONS = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _CHECKPOINT_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin")
 
 
-def unkeyed() -> Any:
-    """Declares a field that is no part of the key: a name, a path, or data for which a checksum stands."""
-    return dataclasses.field(compare=False, repr=False)
+# Declares a field that is no part of the key: a name, a path, or data for which a checksum stands.
+type Unkeyed[T] = T
 
 
 def keyed_fields(value: Any) -> dict[str, object]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
+    fields = dataclasses.fields(value)
+    return {field.name: getattr(value, field.name) for field in fields if not str(field.type).startswith("Unkeyed[")}
 
 
 def _plain(value: Any) -> object:

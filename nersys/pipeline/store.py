@@ -46,7 +46,7 @@ def _files(folder: Folder) -> list[pafs.FileInfo]:
 
 
 def move(run: Folder, source: str, target: str) -> None:
-    """An object store cannot move a folder. There a copy counts once it has its key, which comes last and goes first."""
+    """An object store must copy. A copy counts while it has its key, which comes last and goes first."""
     if not (files := _files(run / source)):
         return
     run.delete(target)
@@ -55,7 +55,9 @@ def move(run: Folder, source: str, target: str) -> None:
         run.fs.move(run.file(source), run.file(target))
         return
     for file in sorted(files, key=lambda file: file.base_name == STARTED):
-        run.fs.copy_file(file.path, run.file(target) + file.path.removeprefix(run.file(source)))
+        name = target + file.path.removeprefix(run.file(source))
+        (run / posixpath.dirname(name)).create()
+        run.fs.copy_file(file.path, run.file(name))
     run.delete(f"{source}/{STARTED}")
     run.delete(source)
 
@@ -111,7 +113,7 @@ def switch(run: Run, stages: dict[str, str], config: str) -> tuple[Run, Folder |
 
 
 def prune(folder: Folder, dry_run: bool = False) -> dict[str, int]:
-    """Delete all that was set aside. Gives its bytes, by the folder at the top of the run that it would have been in."""
+    """Delete all that was set aside. Gives its bytes, by the run's folder that it came from."""
     Run.open(folder)
     with exclusive(folder):
         finish_switch(Run.open(folder))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nersys.pipeline.context import Context, results_of
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage, Stage
 from nersys.pipeline.teachers import Folds, SoftLabels
 from nersys.results import DataResult, ExportResult, Result, RunResults, TrainingResult
@@ -69,7 +69,7 @@ class Export[S: Student[Any]](Stage[ExportResult]):
 class Report[E: Export[Any]](Stage[Result]):
     name = "report"
     needs_ray = False
-    facts: DataResult = unkeyed()
+    facts: Unkeyed[DataResult]
     export: E
     scores: Sequence[AnyStage | None]
 

@@ -83,7 +83,7 @@ class Folds[T: Teachers](Stage[FoldsResult]):
     def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
         """Store the out-of-fold predictions.
 
-        Gives the right, predicted and gold answers of each training text out of fold, and the ensemble's of each dev text.
+        Gives the right, predicted and gold answers for each training text out of fold, and the ensemble's on dev.
         """
 
     def winner(self, context: Context) -> Finetuning:

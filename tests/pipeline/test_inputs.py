@@ -1,5 +1,4 @@
 import pytest
-from nersys.pipeline.stages import RunFolder
 
 from nersys.config.loading import override
 from nersys.data.spans import Record, Span
@@ -9,7 +8,7 @@ from nersys.ner.config import Config
 from nersys.ner.inputs import load_inputs
 from nersys.pipeline.display import Display
 from nersys.storage import Folder
-from tests.helpers import TITLES, write_jsonl
+from tests.helpers import LABELS, TITLES, write_jsonl
 
 
 def inputs_of(tmp_path, settings=None, **files):
@@ -56,24 +55,10 @@ def test_data_that_cannot_train_is_refused(tmp_path, train, message):
         inputs_of(tmp_path, train=train)
 
 
-def test_a_stage_resumes_its_own_files_and_drops_those_of_other_inputs(tmp_path):
-    run, seen = RunFolder(Folder.at(tmp_path), "ner", Display(quiet=True)), []
-
-    def build(out, fail=False):
-        seen.append(out.has("partial"))
-        out.write("partial", b"")
-        if fail:
-            raise KeyboardInterrupt
-        return {}
-
-    with pytest.raises(KeyboardInterrupt):
-        run.stage("folds", 1, lambda out: build(out, fail=True))
-    for inputs in (1, 1, 2):
-        run.stage("folds", inputs, build)
-    assert seen == [False, True, False]
-
-
-def test_a_folder_with_the_users_own_files_is_not_taken_over(tmp_path):
-    (tmp_path / "data").mkdir()
-    with pytest.raises(NersysError, match="would replace its data"):
-        RunFolder(Folder.at(tmp_path), "ner", Display(quiet=True))
+def test_earlier_titles_are_silent_on_a_type_that_an_addition_brings(tmp_path):
+    older = [Record(r.text, tuple(s for s in r.spans if s.label != "brand")) for r in TITLES[:100]]
+    inputs = inputs_of(tmp_path, {"data.additions": [write_jsonl(tmp_path / "more.jsonl", TITLES[100:130])]}, train=older)
+    marks = {record.text: record[2:] for record in inputs.train + inputs.dev}
+    assert {marks[record.text] for record in older} == {(True, tuple(label for label in LABELS if label != "brand"))}
+    assert {marks[record.text] for record in TITLES[100:130]} == {(False, ())}
+    assert "agreement" not in inputs.facts

@@ -14,7 +14,7 @@ from nersys.formats.writing import WRITERS
 from nersys.ner.inputs import RawTitles
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import Stage
 from nersys.results import CorpusResult, Result
 from nersys.storage import Folder
@@ -32,14 +32,14 @@ class Data(Stage[Result]):
             for name, records in (("train", self.train), ("dev", self.dev)):
                 with (local / f"{name}.jsonl").open("wb") as file:
                     WRITERS["jsonl"](
-                        (Row(r.text, r.spans, {PARTIAL: True} if r.partial else {}) for r in records), file
+                        map(Row.of, records), file
                     )
         return {}
 
 
 @dataclass(frozen=True)
 class Shards(Stage[CorpusResult]):
-    name: str = unkeyed()
+    name: Unkeyed[str]
     titles: RawTitles
     shard_titles: int
     encoder: Encoder  # for its tokenizer

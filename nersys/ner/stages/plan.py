@@ -16,7 +16,7 @@ from nersys.ner.stages.training import Needs, SpanFolds, SpanLabels, SpanStudent
 from nersys.ner.stages.vectors import Sources, Texts
 from nersys.pipeline.encoder import Encoder
 from nersys.pipeline.keys import digest
-from nersys.pipeline.stage import Plan
+from nersys.pipeline.stage import AnyStage, Plan
 from nersys.pipeline.teachers import Search
 from nersys.runs import MODEL
 from nersys.storage import Folder
@@ -32,7 +32,7 @@ def plan(config: Config, inputs: Inputs, space: Space | None) -> Plan:
     train_texts = Shards("pretrain/train", inputs.train_texts, size, base) if inputs.train else None
     dapt = _pretraining("dapt", base, unlabeled, config, inputs)
     tapt = _pretraining("tapt", dapt or base, train_texts, config, inputs)
-    pretrain = [base, data, unlabeled, dapt, tapt and train_texts, tapt]
+    pretrain: list[AnyStage | None] = [base, data, unlabeled, dapt, train_texts if tapt else None, tapt]
     if not inputs.train:
         return Plan(inputs.facts, {"pretrain": pretrain})
 

@@ -11,15 +11,15 @@ from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.ner.stages.data import Shards
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import Stage
 from nersys.results import PretrainResult
 
 
 @dataclass(frozen=True)
 class Pretraining(Stage[PretrainResult]):
-    name: str = unkeyed()
-    held_out: list[str] = unkeyed()  # on which the loss is measured, which changes no weight
+    name: Unkeyed[str]
+    held_out: Unkeyed[list[str]]  # on which the loss is measured, which changes no weight
     start: Encoder | Pretraining
     corpus: Shards
     phase: PretrainPhase

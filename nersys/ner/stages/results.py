@@ -10,7 +10,7 @@ from nersys.data.scoring import score
 from nersys.data.spans import Record
 from nersys.ner.stages.training import SpanStudent
 from nersys.pipeline.context import Context
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import Stage
 from nersys.pipeline.student import Export, Report
 from nersys.results import ComparisonResult, RunResults, ScoreResult
@@ -57,7 +57,7 @@ class SpanTest(Stage[ScoreResult]):
 class Comparison(Stage[ComparisonResult]):
     name = "comparison"
     needs_ray = False
-    previous: str = unkeyed()
+    previous: Unkeyed[str]
     earlier_model: str
     export: SpanExport
     test: Sequence[Record]

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Ints, Record, SpanTable, are_partial
+from nersys.data.spans import Ints, Record, SpanTable, are_whole
 from nersys.data.tables import from_table, to_table
 from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.config import Config, DistillConfig, Recipe
@@ -21,7 +21,7 @@ from nersys.ner.stages.data import Data, Shards
 from nersys.ner.stages.vectors import Sources, VectorStage
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage
 from nersys.pipeline.student import Student
 from nersys.pipeline.teachers import Folds, SoftLabels, Teachers
@@ -41,7 +41,7 @@ _SMALL_NETWORK = 5_000_000  # trained weights, at most
 class Needs:
     """All that some recipes draw on beside the encoder and the labelled titles."""
 
-    trains_encoder: bool = unkeyed()
+    trains_encoder: Unkeyed[bool]
     vectors: list[VectorStage]
     dictionaries: WordLists
     unlabeled: Shards | None  # for pseudo-labels
@@ -95,9 +95,9 @@ class SpanFolds(Folds[SpanTeachers]):
 
     def decoder(self, folder: Folder, threshold: float = TRAINING_THRESHOLD) -> Decoder:
         """With the overlap rules that the out-of-fold predictions bear out."""
-        train, spans = self.teachers.data.train, self.out_of_fold(folder)
-        gold = SpanTable.from_records(train, self.teachers.schema.labels)
-        return learn_decoder(spans[~are_partial(train)[spans.row]], gold, threshold)
+        train, labels, spans = self.teachers.data.train, self.teachers.schema.labels, self.out_of_fold(folder)
+        judged = spans[are_whole(train, labels)[spans.row, spans.label]]
+        return learn_decoder(judged, SpanTable.from_records(train, labels), threshold)
 
     def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
         from nersys.cluster.finetuning import DEV, HELD_OUT

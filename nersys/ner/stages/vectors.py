@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nersys.pipeline.context import Context
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage, Stage
 from nersys.results import CorpusResult, Result
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Texts:
     """The training texts, and all unlabelled titles or about `titles` of them."""
 
-    train_texts: list[str] = unkeyed()
+    train_texts: Unkeyed[list[str]]
     train: RawTitles
     unlabeled: Stage[CorpusResult] | None
     titles: int | None

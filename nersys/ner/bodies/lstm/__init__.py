@@ -13,7 +13,7 @@ from nersys.config.schema import Optimization
 from nersys.ner.bodies.base import Body
 from nersys.ner.stages.vectors import Sources, VectorStage, Word2Vec
 from nersys.pipeline.context import Context
-from nersys.pipeline.keys import unkeyed
+from nersys.pipeline.keys import Unkeyed
 from nersys.results import Result
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ElmoVectors(VectorStage):
-    held_out: list[str] = unkeyed()  # on which the loss is measured, which changes no weight
+    held_out: Unkeyed[list[str]]  # on which the loss is measured, which changes no weight
     words: Word2Vec
     recipe: Optimization
 

@@ -1,0 +1,73 @@
+"""What makes the real stages run again. Making a plan starts no Ray and trains nothing."""
+
+import os
+import shutil
+
+import pytest
+
+from nersys.fitting.fit import planned
+from nersys.fitting.settings import Request
+from nersys.pipeline.display import Display
+from tests.helpers import TITLES, write_jsonl
+
+EXPORT = {"export", "test", "report"}
+STUDENT = {"student", *EXPORT}
+TEACHERS = {"tune", "folds", "labels", *STUDENT}
+
+
+@pytest.fixture
+def keys(files):
+    def of(changes=None):
+        given = {f"data.{name}": str(files[name]) for name in ("train", "test", "unlabeled")}
+        request = Request("no-such-run", "export", "quick", str(files["config"]), {**given, **(changes or {})})
+        with planned(request.resolve(), Display(quiet=True)) as plan:
+            return {stage.name: stage.key for stage in plan.until()}
+
+    return of
+
+
+def differing(before, after):
+    return {name for name in after if before.get(name) != after[name]}
+
+
+@pytest.mark.parametrize(
+    ("changes", "wanted"),
+    [
+        ({"threshold": 0.9}, EXPORT),
+        ({"export.max_loss": 0.01}, EXPORT),
+        ({"student.epochs": 2}, STUDENT),
+        ({"distill.gold_weight": 0.5}, STUDENT),
+        ({"distill.min_prob": 0.1}, {"labels", *STUDENT}),
+        ({"folds": 3}, TEACHERS - {"tune"}),
+        ({"train.lr": 0.03}, TEACHERS),
+        ({"pretrain.tapt.epochs": 2}, {"pretrain/tapt", *TEACHERS}),
+        ({"resources.parallel": 1, "resources.checkpoint_minutes": 1, "tune.fewest_dev": 1}, set()),
+    ],
+)
+def test_a_setting_reruns_what_depends_on_it_and_no_more(keys, changes, wanted):
+    assert differing(keys(), keys(changes)) == wanted
+
+
+def test_keys_hash_content_and_neither_paths_nor_times(keys, files, tiny_encoder, tmp_path):
+    encoder = shutil.copytree(tiny_encoder, tmp_path / "moved")
+    os.utime(encoder / "model.safetensors", (0, 0))
+    moved = {f"data.{name}": shutil.copy(files[name], tmp_path) for name in ("train", "test", "unlabeled")}
+    assert keys({"encoder.name": str(encoder), **moved}) == keys()
+    weights = bytearray((encoder / "model.safetensors").read_bytes())
+    weights[-1] ^= 1
+    (encoder / "model.safetensors").write_bytes(weights)
+    assert differing(keys(), keys({"encoder.name": str(encoder)})) == keys().keys() - {"data"}
+
+
+def test_one_changed_label_reruns_the_teachers_but_not_pretraining(keys, tmp_path):
+    changed = [TITLES[0]._replace(spans=TITLES[0].spans[1:]), *TITLES[1:300]]
+    after = keys({"data.train": write_jsonl(tmp_path / "train.jsonl", changed)})
+    assert differing(keys(), after) == {"data", *TEACHERS}
+
+
+def test_a_new_version_of_a_stage_reruns_it(keys, monkeypatch):
+    from nersys.ner.stages.results import SpanExport
+
+    before = keys()
+    monkeypatch.setattr(SpanExport, "version", SpanExport.version + 1)
+    assert differing(before, keys()) == EXPORT
