@@ -12,15 +12,14 @@ from pathlib import Path
 
 import torch
 
-from nersys.ner.config import VectorsConfig
-from nersys.ner.stages.vectors import Sources
 from nersys.config.resources import ResourceConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import Ints
 from nersys.formats.reading import read_rows
 from nersys.ner.bodies.base import Features
-from nersys.ner.config import Recipe
+from nersys.ner.config import Recipe, VectorsConfig
+from nersys.ner.stages.vectors import Sources
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
 from nersys.terminal import show_table

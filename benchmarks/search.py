@@ -67,7 +67,10 @@ def main() -> None:
         best = max(trial.f1 for trial in study.trials.values() if trial.state == "COMPLETE")
         ours, started = now() - started, now()
 
-    run, peer = partial(full_trial, config, replace(setup, reporter=None), slot), optuna.create_study(direction="maximize")
+    run, peer = (
+        partial(full_trial, config, replace(setup, reporter=None), slot),
+        optuna.create_study(direction="maximize"),
+    )
     with ProcessPoolExecutor(slot.parallel, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
 
         def objective(trial: optuna.Trial) -> float:

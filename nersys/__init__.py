@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from nersys.commands.tag import tag as tag
     from nersys.commands.training import demo as demo
     from nersys.commands.training import fit as fit
+    from nersys.commands.training import prune as prune
     from nersys.inference.loading import load as load
 else:  # Each function is imported when it is first used, so that `import nersys` is instant.
     import pkgutil

@@ -105,3 +105,19 @@ def run_folder_at(location: str) -> Folder:
     """The folder there if it is a run, or else the one whose model would be there."""
     folder = Folder.at(location)
     return folder if folder.has(MARKER) else Folder(folder.fs, folder.path.rstrip("/").removesuffix(f"/{MODEL}"))
+
+
+def run_at(location: str) -> Folder:
+    return run_folder_at(location)
+
+
+def task_of(run: Folder) -> str:
+    return Run.open(run).task
+
+
+def titles_of(run: Folder, split: str) -> list[Record]:
+    return Run.open(run).titles(split)
+
+
+def dev_was_held_out(run: Folder) -> bool:
+    return Run.open(run).dev_was_held_out()

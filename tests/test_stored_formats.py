@@ -7,25 +7,34 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from nersys.pipeline.stages import digest
 from onnx import TensorProto, helper, numpy_helper
 
 import nersys
-from nersys.data.spans import Record, Span
+from nersys.config.loading import dump, override
+from nersys.config.space import Space
 from nersys.data.splits import key_hash
 from nersys.data.tokenizer import Tokenizer
 from nersys.errors import NersysError
+from nersys.fitting.fit import describe, planned
+from nersys.fitting.settings import Settings
 from nersys.inference.linking.candidates import Candidate, Question
 from nersys.inference.linking.kb import KnowledgeBase, Origin
 from nersys.inference.linking.kb_files import Entry
 from nersys.inference.linking.layout import Featurizer, InputSpec
+from nersys.linking.config import LinkConfig
+from nersys.migrations.stage_keys import adopt
+from nersys.migrations.stage_keys import old_digest as digest
 from nersys.ner.bodies.ngram import NgramBody
 from nersys.ner.bodies.ngram.network import NgramNetwork
 from nersys.ner.config import Config
 from nersys.ner.model import SpanModel
+from nersys.pipeline.display import Display
+from nersys.pipeline.runner import is_done
 from nersys.pretrain.vectors import Vectors
-from nersys.runs import task_of
+from nersys.runs import Run
 from nersys.storage import Folder
+from tests.helpers import TITLES, write_jsonl
+from tests.linking.world import DOCUMENTS, ENTRIES, write_documents, write_lines
 
 
 def test_a_format_1_model_opens(tmp_path):
@@ -62,28 +71,99 @@ def test_a_format_1_model_opens(tmp_path):
     assert nersys.load(tmp_path).predict(["ＳＯＮＹ耳机"]) == [[wanted]]
 
 
-def test_the_stage_keys_of_format_1_runs_still_match():
+# What release 0.3.1 stored for the settings of `plan_of`.
+FORMAT_2_KEYS = {
+    "ner": {
+        "data": "d6bad052f04fcbf7c66b39b5",
+        "pretrain/base": "ade31f886c5409af22237290",
+        "pretrain/unlabeled": "90cca7407778bc287a64a02b",
+        "pretrain/dapt": "3dacf21d87721a90f077c673",
+        "pretrain/train": "a84b63f61889087df41d6f83",
+        "pretrain/tapt": "406350af140a2a58cc3ca3c7",
+        "pretrain/vectors-ngrams": "fa84927a29613a522f0241e4",
+        "tune": "72b2823985045eefe2f2cea3",
+        "folds": "46d706e74daf6e57a69ad135",
+        "pretrain/recombined": "df79520262462a2fe8c27ce2",
+        "labels": "2ac2c05da615ce44c8f7e198",
+        "pretrain/vectors-characters": "c584472a7692b0892521754f",
+        "pretrain/vectors-words": "c584472a7692b0892521754f",
+        "pretrain/vectors-elmo": "49f8f0bc468e019a10a1eddf",
+        "student": "bd14f22158c22ae44097c5e0",
+    },
+    "link": {
+        "data": "452f6d201d36abaa0e410781",
+        "encoders/0": "2708aa57f17f69aa95de1c79",
+        "tune": "329b1bd9fdb473ec524453ea",
+        "folds": "04c59f6c3d4d9bd7a7163841",
+        "clean": "c7d87a1d67c13edfb8597c11",
+        "labels": "479ea9db0b28c93e445f4028",
+        "student": "c94a369a8fe0fc5b575bf39b",
+    },
+}
+SETTINGS = {
+    "ner": {
+        "data.train": "train.jsonl",
+        "data.unlabeled": "more.jsonl",
+        "train.body.type": "ngram",
+        "student.body": {"type": "lstm", "vectors": "elmo"},
+        "distill.fill": 200,
+    },
+    "link": {"data.train": "mentions.json", "data.unlabeled": "mentions.json", "kb.files": ["kb.jsonl"]},
+}
+
+
+@pytest.fixture
+def plan_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(Path("train.jsonl"), TITLES[:60]), write_jsonl(Path("more.jsonl"), TITLES[60:90])
+    (
+        write_documents(Path("mentions.json"), DOCUMENTS[:60]),
+        write_lines(Path("kb.jsonl"), (e._asdict() for e in ENTRIES)),
+    )
+
+    def of(task, changes=None):
+        config = override(Config() if task == "ner" else LinkConfig(), {**SETTINGS[task], **(changes or {})})
+        settings = Settings(config, "", Space.load(config), Folder.at("run"), "export", None)
+        with planned(settings, Display(quiet=True)) as plan:
+            return settings, plan.until()
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("task", "wanted"), [("ner", "126e17d80fd504b7a35ccd01"), ("link", "4657e0f23b2c94edfef58dc0")]
+)
+def test_the_keys_of_real_stages_stay_as_they_are(plan_of, task, wanted):
     """Another key would make a finished stage run again, and another hash would move titles between splits."""
-    config = Config()
-    settings = [
-        config.encoder,
-        config.pretrain,
-        config.train,
-        config.tune,
-        config.distill,
-        config.student,
-        config.export,
-    ]
-    assert digest([settings, Record("华为", (Span(0, 2, "brand"),))[:2]]) == "d677ac3cbb3fcaf76b7b6bba"
+    assert next(stage.key for stage in plan_of(task)[1] if stage.name == "student") == wanted
     assert key_hash("华为") == 4675235929406049529
 
 
-def test_a_format_1_run_folder_is_an_extraction_run(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 1}')
-    assert task_of(Folder.at(tmp_path)) == "ner"
-    (tmp_path / "run.json").write_text('{"format": 3}')
+@pytest.mark.parametrize("marker", [{"format": 1}, {"format": 2, "task": "ner"}, {"format": 2, "task": "link"}])
+def test_an_earlier_run_keeps_every_trained_stage_even_under_a_new_threshold(plan_of, marker):
+    task, folder = marker.get("task", "ner"), Folder.at("run")
+    folder.write_json("run.json", marker)
+    folder.write("config.yaml", dump(plan_of(task)[0].config).encode())
+    for name, key in FORMAT_2_KEYS[task].items():
+        folder.write_json(f"{name}/started.json", key)
+        folder.write_json(
+            f"{name}/manifest.json", {"key": key, "result": {"shards": {"0.parquet": 9}, "params": {"train.lr": 0.002}}}
+        )
+    folder.write_json("pretrain/base/encoder/characters.json", {"vocabulary": {"a": 1}, "unknown": 0})
+    settings, stages = plan_of(task, {"threshold": 0.9} if task == "ner" else {})
+    trained = FORMAT_2_KEYS[task].keys() - {"data"}
+    assert {line.split()[1] for line in describe(settings) if line.endswith(" done")} == trained
+    assert folder.read_json("run.json") == marker
+    adopt(Run.open(folder), stages, settings.config, write=True)
+    assert {stage.name for stage in stages if is_done(Run.open(folder), stage)} == trained
+    other, stages = plan_of(task, {"folds": 3})
+    assert not any(is_done(adopt(Run.open(folder), stages, other.config, True), s) for s in stages if s.name == "folds")
+
+
+def test_a_run_from_a_later_release_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 4}')
     with pytest.raises(NersysError, match="Upgrade"):
-        task_of(Folder.at(tmp_path))
+        Run.open(Folder.at(tmp_path))
 
 
 def test_a_format_1_network_opens_and_its_weights_keep_their_names(student, tmp_path):

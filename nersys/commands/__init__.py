@@ -40,6 +40,7 @@ COMMANDS = {
     "demo": Command("training:demo"),
     "fit": Command("training:fit", {**_NER, "until": "export"}),
     **{name: _stage(name, _NER) for name in _STAGES},
+    "prune": Command("training:prune"),
     "predict": Command("predict:predict"),
     "evaluate": Command("evaluate:evaluate"),
     "check": Command("files:check"),

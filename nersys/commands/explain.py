@@ -19,22 +19,21 @@ if TYPE_CHECKING:
 
 def explanations(location: str, text: str, mentions: Sequence[str] = ()) -> list[Explanation]:
     """For an extraction run, each entity in `text` or those among `mentions`; for a linking run, each of `mentions`."""
-    from nersys.runs import MANIFEST, run_at, task_of
+    from nersys.runs import Run, run_folder_at
 
-    run = run_at(location)
+    run = Run.open(run_folder_at(location))
     for mention in mentions:
         if not mention or mention not in text:
             raise NersysError(f"The mention {mention!r} is not in the text.")
-    task = task_of(run)
-    if not run.has(f"student/{MANIFEST}"):
-        raise NersysError(f"{run} has no finished student, whose weights an explanation needs.")
-    if task == "link":
+    if not (student := run.finished("student")):
+        raise NersysError(f"{run.folder} has no finished student, whose weights an explanation needs.")
+    if run.task == "link":
         from nersys.linking.explain import explain_links
 
-        return explain_links(run, text, mentions)
+        return explain_links(run, student, text, mentions)
     from nersys.ner.explain import explain_entities
 
-    return explain_entities(run, text, mentions)
+    return explain_entities(run, student, text, mentions)
 
 
 @command("run")

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
 from cyclopts import Parameter, Token
 
 from nersys.commands.declaring import Reads, StrPath, Writes, command, each_path
 from nersys.commands.options import Hypernyms, Inputs, OptionalInput, Paths, Synonyms, optional_path
 from nersys.commands.reading import FileOptions
-from nersys.terminal import ON_COMMAND_LINE, say, show_entities, show_table
+from nersys.terminal import ON_COMMAND_LINE, printable, say, show_entities, show_table
+
+if TYPE_CHECKING:
+    from nersys.results import RunResults
 
 _RUN_FILES = ("config.yaml", "data/train.jsonl")
 
@@ -30,7 +33,7 @@ Overrides = Annotated[
     Mapping[str, Any] | Sequence[tuple[str, Any]] | None,
     Parameter("--set", metavar="KEY=VALUE", converter=_assignments, help="One setting, applied last. Repeatable."),
 ]
-DryRun = Annotated[bool, Parameter(help="Check and print the settings, and run nothing.")]
+DryRun = Annotated[bool, Parameter(help="Print the settings and the plan, and run nothing.")]
 
 
 @command()
@@ -54,7 +57,7 @@ def fit(
     dry_run: DryRun = False,
     quiet: bool = False,
     **reading: Unpack[FileOptions],
-) -> dict[str, Any]:
+) -> RunResults:
     """Run every stage, and leave a deployable model in RUN/model.
 
     Args:
@@ -75,8 +78,9 @@ def fit(
     """
     from nersys.commands.outputs import files_in_settings, protect_inputs
     from nersys.config.loading import dump
+    from nersys.fitting.fit import describe, execute
+    from nersys.fitting.settings import Request
     from nersys.pipeline.display import Display
-    from nersys.pipeline.settings import Request
     from nersys.report.summary import comparison_rows, summary_rows
 
     files = {"train": train, "dev": dev, "test": test, "unlabeled": unlabeled}
@@ -89,27 +93,25 @@ def fit(
     changes = {**{key: value for key, value in flags.items() if value}, **dict(overrides or {})}
     earlier = optional_path(previous), list(each_path(add))
     task = task or ("link" if kb else "ner")
-    plan = Request(os.fspath(out), until, preset, optional_path(config), changes, task, *earlier).plan()
-    protect_inputs(os.fspath(out), files_in_settings(plan.config.model_dump()), _RUN_FILES)
+    settings = Request(os.fspath(out), until, preset, optional_path(config), changes, task, *earlier).resolve()
+    protect_inputs(os.fspath(out), files_in_settings(settings.config.model_dump()), _RUN_FILES)
     if dry_run:
-        print(dump(plan.config), end="")
+        print(dump(settings.config), *(f"# {printable(line)}\n" for line in describe(settings)), sep="", end="")
         return {}
-    from nersys.pipeline.fit import execute
-
-    results = execute(plan, Display(quiet))
+    results = execute(settings, Display(quiet))
     if ON_COMMAND_LINE.get() and "folds" in results:
         show_table(summary_rows(results))
     if ON_COMMAND_LINE.get() and "comparison" in results:
         show_table(comparison_rows(results["comparison"]))
     if until == "export":
-        say(f"Model:  {plan.out / 'model'}", f"Report: {plan.out.file('report.html')}")
+        say(f"Model:  {settings.out / 'model'}", f"Report: {settings.out.file('report.html')}")
     return results
 
 
 @command()
 def demo(
     out: Run = "runs/demo", *, config: Settings = None, overrides: Overrides = None, dry_run: DryRun = False
-) -> dict[str, Any]:
+) -> RunResults:
     """Fit the synthetic sample, and tag a few titles."""
     from nersys.inference.predictor import Predictor
     from nersys.sample import SAMPLE
@@ -129,3 +131,22 @@ def demo(
         titles = (SAMPLE / "show.txt").read_text("utf-8").splitlines()
         show_entities(zip(titles, Predictor.load(Folder.at(out) / "model").predict(titles), strict=True))
     return results
+
+
+@command("run")
+def prune(run: StrPath, *, dry_run: Annotated[bool, Parameter(help="Only list it.")] = False) -> dict[str, int]:
+    """Delete the work and the models that a run has set aside.
+
+    Args:
+        run: The run's folder or URI.
+
+    Returns:
+        The bytes of each kind of work.
+    """
+    from nersys.pipeline import store
+    from nersys.storage import Folder
+
+    sizes = store.prune(Folder.at(run), dry_run)
+    lines = [f"{'Would delete' if dry_run else 'Deleted'} {name}: {size / 1e6:,.1f} MB" for name, size in sizes.items()]
+    say(*lines or ["Nothing is set aside."])
+    return sizes

@@ -10,6 +10,7 @@ from dataclasses import replace
 from nersys.config.loading import dump, override
 from nersys.config.schema import RunConfig
 from nersys.config.space import Space
+from nersys.errors import NersysError
 from nersys.fitting.settings import Settings
 from nersys.linking.config import LinkConfig
 from nersys.ner.config import Config
@@ -88,9 +89,12 @@ def _differences(run: Run, settings: Settings, plan: Plan) -> Iterator[str]:
 
 def describe(settings: Settings) -> list[str]:
     """What is done, what would run and why. Writes nothing."""
-    with planned(settings, Display(quiet=True)) as plan:
-        run = _opened(settings, plan, write=False)
-        return [*_differences(run, settings, plan), *plan_lines(run, plan.until(settings.until))]
+    try:
+        with planned(settings, Display(quiet=True)) as plan:
+            run = _opened(settings, plan, write=False)
+            return [*_differences(run, settings, plan), *plan_lines(run, plan.until(settings.until))]
+    except (NersysError, OSError) as error:  # settings are often checked far from the data
+        return [f"There is no plan, because this would stop the run: {error}"]
 
 
 def execute(settings: Settings, display: Display) -> RunResults:
@@ -99,7 +103,8 @@ def execute(settings: Settings, display: Display) -> RunResults:
         run, stages, config = _opened(settings, plan, write=True), plan.until(settings.until), dump(settings.config)
         keys = {stage.name: stage.key for stage in plan.until()}
         if differences := list(_differences(run, settings, plan)):
-            display.say("\n".join([*differences, *plan_lines(run, stages)]))
+            for line in [*differences, *plan_lines(run, stages)]:
+                display.say(line)
         with cluster_for([stage for stage in stages if not is_done(run, stage)], settings.config.resources) as cluster:
             # A plan that replaces no finished stage is the run's from the start, and any other once it is done.
             if not any(map(run.finished, superseded(run, plan.until()))):

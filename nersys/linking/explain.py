@@ -14,9 +14,10 @@ from nersys.inference.linking.documents import Document
 from nersys.inference.linking.kb import KnowledgeBase
 from nersys.inference.linking.layout import Passage
 from nersys.inference.linking.verdicts import Verdict
+from nersys.linking.inputs import KB_FILE
 from nersys.linking.model import LinkModel
-from nersys.linking.task import KB_FILE
 from nersys.nn.importance import NOISE, Explanation, noisy, tolerated_noise
+from nersys.runs import Run
 from nersys.storage import Folder
 
 
@@ -60,11 +61,12 @@ def _explain_link(model: LinkModel, verdict: Verdict) -> Explanation:
     return Explanation(question.mention, verdict.answer + name, words)
 
 
-def explain_links(run: Folder, text: str, mentions: Sequence[str]) -> list[Explanation]:
+def explain_links(run: Run, student: Folder, text: str, mentions: Sequence[str]) -> list[Explanation]:
     """One for each place where one of `mentions` stands in `text`."""
     if not mentions:
         raise NersysError("Name the mention to link with --mention.")
-    linker = LinkModel.load(run / "student/network", KnowledgeBase.open(run / "data", KB_FILE)).requires_grad_(False)
+    kb = KnowledgeBase.open(run.locate("data", run.marker["stages"]["data"]), KB_FILE)
+    linker = LinkModel.load(student / "network", kb).requires_grad_(False)
     spans = tuple(Span(i, i + len(m), "") for m in mentions for i in range(len(text)) if text.startswith(m, i))
     [verdicts] = linker.decide([Document(text, spans, (None,) * len(spans))])
     return [_explain_link(linker, verdict) for verdict in verdicts]

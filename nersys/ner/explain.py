@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Span
 from nersys.errors import NersysError
+from nersys.inference.bundle import read_description
 from nersys.ner.model import SpanModel
+from nersys.ner.stages.training import TRAINING_THRESHOLD
 from nersys.nn.heads import band_mask
 from nersys.nn.importance import NOISE, Explanation, noisy, tolerated_noise
 from nersys.nn.losses import Targets
-from nersys.runs import MANIFEST
+from nersys.runs import Run
 from nersys.storage import Folder
 
 
@@ -39,10 +41,11 @@ def _explain_span(model: SpanModel, text: str, span: Span) -> Explanation:
     return Explanation(text[start : start + width + 1], span.label, list(zip(text, shares.tolist(), strict=True)))
 
 
-def explain_entities(run: Folder, text: str, mentions: Sequence[str]) -> list[Explanation]:
+def explain_entities(run: Run, student: Folder, text: str, mentions: Sequence[str]) -> list[Explanation]:
     """One for each entity in `text`, or for those among `mentions`."""
-    model = SpanModel.load(run / "student/network").requires_grad_(False)
-    decoder = Decoder(**(run / "folds").read_json(MANIFEST)["result"]["decoder"])
+    model = SpanModel.load(student / "network").requires_grad_(False)
+    exported = run.finished("export")
+    decoder = Decoder(**read_description(exported)["decoder"]) if exported else Decoder(TRAINING_THRESHOLD)
     [found] = decoder(model.find([text], decoder.threshold)).to_spans(1, model.schema.labels)
     if not (chosen := [span for span in found if not mentions or text[span.start : span.end] in mentions]):
         names = ", ".join(repr(text[span.start : span.end]) for span in found)

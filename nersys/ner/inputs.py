@@ -23,7 +23,7 @@ from nersys.ner.config import Config
 from nersys.ner.schema import Schema
 from nersys.pipeline.keys import Unkeyed
 from nersys.results import DataResult
-from nersys.storage import Folder, redact
+from nersys.storage import Folder
 
 _TITLES_A_FILE = 100_000
 _HELD_OUT_TITLES = 1000
@@ -134,7 +134,11 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
         if location:
             repairs: Counter[str] = Counter()
             # What labelling tools export is UTF-8, whatever the first files were.
-            own = replace(options, encoding="utf-8") if name in added and location.endswith((".json", ".jsonl")) else options
+            own = (
+                replace(options, encoding="utf-8")
+                if name in added and location.endswith((".json", ".jsonl"))
+                else options
+            )
             files[name] = Contents(read_records(location, own, repairs), repairs)
             if not files[name].records:
                 raise NersysError(f"{location} holds no labelled titles.")
@@ -149,7 +153,7 @@ def load_inputs(config: Config, scratch: Folder) -> Inputs:
         if known and (new := _labels(more) - known):
             train[: -len(more)] = _silent_on_new_types(train[: -len(more)], known)
             dev = dev if new & _labels(dev) else _silent_on_new_types(dev, known)
-            notes.append(f"{', '.join(sorted(new))} is new in {redact(added[name])}: earlier titles count as silent on it")
+            notes.append(f"{', '.join(sorted(new))} is new in {name}: earlier titles count as silent on it")
     if train:
         train, dev = (_whole_where_all_types_are(records, _labels(train)) for records in (train, dev))
         train, dev = _split(config, train, dev, test, notes)

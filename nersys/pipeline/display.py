@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from nersys.storage import Folder
+from nersys.terminal import printable
 
 _LOG_SECONDS = 30  # between progress lines where there is no terminal, and between copies of the curves
 
@@ -23,7 +24,7 @@ class Display:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
 
     def say(self, text: str) -> None:
-        self.console.print(text, soft_wrap=True)
+        self.console.print(printable(text), soft_wrap=True)
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 from nersys.pipeline.context import Context
-from nersys.pipeline.keys import checkpoint_identity, Unkeyed
+from nersys.pipeline.keys import Unkeyed, checkpoint_identity
 from nersys.pipeline.stage import Stage
 from nersys.results import EncoderResult
 from nersys.storage import Folder

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import nersys
-from nersys.commands.explain import explain
+from nersys.commands.explain import explanations as explain
 from nersys.config.loading import override
 from nersys.data.spans import Span
 from nersys.errors import NersysError
@@ -90,7 +90,7 @@ def test_the_deciding_word_explains_a_link(run, cli, tmp_path):
     assert min(noise["卫"], noise["衣"]) < min(noise[char] for char in "包邮新款")
     page = tmp_path / "page.html"
     assert cli("explain", run[0] / "model", "--text", "<b>海尔冰箱", "--mention", "海尔", "--out", page)[0] == 0
-    assert "海尔 → NIL_" in page.read_text("utf-8")
+    assert "海尔 → NIL_Home" in page.read_text("utf-8")
 
 
 def test_serving_a_linker(run, tmp_path):

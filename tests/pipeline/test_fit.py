@@ -13,10 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
-from nersys.commands.explain import explain
+from nersys.commands.explain import explanations as explain
 from tests.helpers import NGRAM, TITLES, flags
 
-JOBS = Path(__file__).parents[2] / "jobs"
+ROOT = Path(__file__).parents[2]
 BRANDED = next(record.text for record in TITLES if record.text.startswith("华为"))
 
 
@@ -32,7 +32,9 @@ def copy(run, tmp_path):
 
 
 def finished(out):
-    return {str(path.parent.relative_to(out)): path.stat().st_mtime_ns for path in out.rglob("manifest.json")}
+    """The run's own stages, and not those that it has set aside."""
+    found = {str(path.parent.relative_to(out)): path.stat().st_mtime_ns for path in out.rglob("manifest.json")}
+    return {stage: time for stage, time in found.items() if not stage.startswith("aside/")}
 
 
 def rerun(before, out):
@@ -64,9 +66,8 @@ def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder
     results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)
     assert results["test"]["f1"] > 0.8
     assert "tune" not in results  # dev is too small for it
-    text, spans, *_ = TITLES[0]
-    explained = {(mention, label) for mention, label, _ in explain(str(tmp_path), text)}
-    assert explained & {(text[start:end], label) for start, end, label in spans}
+    [(mention, label, words)] = explain(str(tmp_path), BRANDED, ["华为"])
+    assert (mention, label, "".join(char for char, _ in words)) == ("华为", "brand", BRANDED)
     before = finished(tmp_path)
     nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")
     assert rerun(before, tmp_path) == {"student"}
@@ -92,23 +93,43 @@ def test_what_the_stages_leave_opens_in_other_tools(run):
     assert not list(out.rglob("checkpoints"))
 
 
-def test_the_same_command_skips_every_stage_and_ends_with_the_table(run, files, copy, cli):
+def test_the_same_command_skips_every_stage_without_ray_or_torch_and_ends_with_the_table(run, files, copy):
     before = finished(copy)
     shutil.rmtree(copy / "model")
-    code, table, _ = cli("fit", *flags(files), "--out", copy)
-    assert (code, rerun(before, copy)) == (0, set())
-    assert all(row in table for row in ("Folds", "Ensemble", "Student", "Exported", "MB", "Titles/s"))
+    script = (
+        "import sys, nersys.cli.main as m; sys.exit(m.main(sys.argv[1:]) or bool({'ray', 'torch'} & {*sys.modules}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "fit", *flags(files), "--out", copy], capture_output=True, text=True
+    )
+    assert (done.returncode, rerun(before, copy)) == (0, set())
+    assert all(row in done.stdout for row in ("Folds", "Ensemble", "Student", "Exported", "MB", "Titles/s"))
     assert nersys.load(copy / "model").predict(["华为手机"]) == nersys.load(run[0] / "model").predict(["华为手机"])
 
 
-def test_a_changed_setting_reruns_only_what_depends_on_it(copy, cli):
+def test_a_changed_setting_reruns_only_what_depends_on_it_and_the_old_one_comes_back_free(files, copy, cli):
     before, model = finished(copy), (copy / "model/model.json").read_bytes()
     assert cli("distill", "--out", copy, "--set", "student.epochs=2")[0] == 0
     assert rerun(before, copy) == {"student"}
     assert (copy / "model/model.json").read_bytes() == model
-    assert cli("export", "--out", copy)[0] == 0
-    assert rerun(before, copy) == {"student", "export", "test"}
+    before_export = finished(copy)
+    assert cli("export", "--out", copy, "--set", "threshold=0.9")[0] == 0
+    assert rerun(before_export, copy) == {"export", "test", "report"}
     assert (copy / "model/model.json").read_bytes() != model
+    assert [path.read_bytes() for path in copy.glob("aside/model/*/model.json")] == [model]
+
+    code, _, messages = cli("fit", *flags(files), "--out", copy)  # which forgets both settings
+    assert (code, finished(copy), (copy / "model/model.json").read_bytes()) == (0, before, model)
+    assert "threshold was 0.9, and is now 0.4" in messages
+    assert "Deleted student" in cli("prune", copy)[1]
+    assert (finished(copy), (copy / "aside").exists()) == (before, False)
+
+
+def test_a_dry_run_prints_the_settings_and_the_plan(copy, cli):
+    before = sorted(copy.rglob("*"))
+    code, printed, _ = cli("export", "--out", copy, "--set", "folds=3", "--dry-run")
+    assert (code, yaml.safe_load(printed)["folds"], sorted(copy.rglob("*"))) == (0, 3, before)
+    assert re.search(r"tune +done\n.* folds +will run again, for a change in its count\n", printed)
 
 
 def test_an_interrupted_stage_repeats_no_finished_fold(copy, cli):
@@ -127,7 +148,7 @@ def test_it_works_with_no_unlabelled_file_and_an_encoder_as_the_student(ray_clus
     results = nersys.fit(
         files["train"], tmp_path, preset="quick", config=files["config"], overrides=changes, quiet=True
     )
-    assert set(results) == {"pretrain/base", "data", "folds", "student", "export"}
+    assert set(results) == {"pretrain/base", "data", "folds", "student", "export", "report"}
     assert results["export"]["graphs"]["cpu"]["f1"] > 0.6
 
 
@@ -149,25 +170,9 @@ def test_a_mistake_fails_before_any_training_and_harms_nothing(files, copy, cli,
     assert finished(copy) == before
 
 
-@pytest.mark.parametrize("stage", ["pretrain", "tune", "train", "distill", "export"])
-def test_each_job_script_takes_the_commands_arguments(files, tmp_path, stage):
-    command = [
-        sys.executable,
-        JOBS / f"{stage}.py",
-        *flags(files),
-        "--out",
-        tmp_path / "run",
-        "--set",
-        "seed=5",
-        "--dry-run",
-    ]
-    assert yaml.safe_load(subprocess.run(command, capture_output=True, check=True).stdout)["seed"] == 5
-    assert not (tmp_path / "run").exists()
-
-
 def test_the_readmes_commands_and_snippets_run(files, run, tmp_path, cli, monkeypatch):
     """Its run folder starts as a finished one, and its `fit` gets that run's tiny settings."""
-    readme = (JOBS.parent / "README.md").read_text("utf-8")
+    readme = (ROOT / "README.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(run[0], "runs/first")
     for name in ("train", "test", "unlabeled"):

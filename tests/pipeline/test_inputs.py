@@ -6,7 +6,6 @@ from nersys.data.tokenizer import title_key
 from nersys.errors import NersysError
 from nersys.ner.config import Config
 from nersys.ner.inputs import load_inputs
-from nersys.pipeline.display import Display
 from nersys.storage import Folder
 from tests.helpers import LABELS, TITLES, write_jsonl
 
@@ -57,7 +56,9 @@ def test_data_that_cannot_train_is_refused(tmp_path, train, message):
 
 def test_earlier_titles_are_silent_on_a_type_that_an_addition_brings(tmp_path):
     older = [Record(r.text, tuple(s for s in r.spans if s.label != "brand")) for r in TITLES[:100]]
-    inputs = inputs_of(tmp_path, {"data.additions": [write_jsonl(tmp_path / "more.jsonl", TITLES[100:130])]}, train=older)
+    inputs = inputs_of(
+        tmp_path, {"data.additions": [write_jsonl(tmp_path / "more.jsonl", TITLES[100:130])]}, train=older
+    )
     marks = {record.text: record[2:] for record in inputs.train + inputs.dev}
     assert {marks[record.text] for record in older} == {(True, tuple(label for label in LABELS if label != "brand"))}
     assert {marks[record.text] for record in TITLES[100:130]} == {(False, ())}

@@ -19,7 +19,7 @@ def test_a_driver_killed_in_each_stage_finishes_repeats_nothing_and_leaves_nothi
     command = [*NERSYS, "fit", *flags(files), "--out", out, *(f"--set={setting}" for setting in settings)]
     finished = {}
     for stage, done, how in [
-        ("tune", "trials/0000.json", signal.SIGKILL),
+        ("tune", "trials/0000.json", signal.SIGTERM),
         ("folds", "fold-0/result.json", signal.SIGINT),
         ("student", "checkpoints/step-*/state.json", signal.SIGKILL),
     ]:
@@ -27,12 +27,13 @@ def test_a_driver_killed_in_each_stage_finishes_repeats_nothing_and_leaves_nothi
             wait_for(lambda: driver.poll() is not None or any((out / stage).glob(done)))  # noqa: B023
             assert driver.poll() is None, log.read_text()
             processes = family(driver)
-            # Ctrl-C reaches the whole group, as in a terminal; SIGKILL reaches the driver alone.
+            # Ctrl-C reaches the whole group, as in a terminal; the others reach the driver alone.
             (os.killpg if how == signal.SIGINT else os.kill)(driver.pid, how)
-            assert driver.wait(60) == (130 if how == signal.SIGINT else -how)
+            assert driver.wait(60) == (-how if how == signal.SIGKILL else 128 + how)
             wait_for(lambda: not running(processes), 30)  # noqa: B023
         assert not (out / stage / "manifest.json").exists()
         assert "Traceback" not in log.read_text()
+        assert how == signal.SIGKILL or not any(out.glob(".leases/*"))
         for path in [
             *out.glob("tune/trials/*.json"),
             *out.glob("folds/*/result.json"),

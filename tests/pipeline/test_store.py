@@ -37,19 +37,12 @@ class Writes(Stage):
 
 
 @pytest.fixture(params=["disk", "without renaming"])
-def folder(request, tmp_path):
+def folder(request, tmp_path, monkeypatch):
     """A wrapped filesystem is treated as an object store is: its folders are copied."""
     if request.param == "disk":
         return Folder.at(tmp_path)
-
-    class Store(Folder):
-        def __truediv__(self, name):
-            return Store(self.fs, self.file(name))
-
-        def create(self):
-            self.fs.create_dir(self.path)
-
-    return Store(pafs.SubTreeFileSystem("/", pafs.LocalFileSystem()), str(tmp_path).lstrip("/"))
+    monkeypatch.setattr(Folder, "create", lambda self: self.fs.create_dir(self.path))
+    return Folder(pafs.SubTreeFileSystem("/", pafs.LocalFileSystem()), str(tmp_path).lstrip("/"))
 
 
 @pytest.fixture
@@ -81,7 +74,9 @@ def test_superseded_work_is_named_set_aside_and_comes_back_free(folder, carry_ou
     assert "differs" not in capsys.readouterr().err
     assert carry_out(2) == [("folds", 2, False), ("student", 2, False)]
     said = capsys.readouterr().err
-    assert all(words in said for words in ("seed was 1, and is now 2", "folds, student will be set aside", "Stage 2 of 3"))
+    assert all(
+        words in said for words in ("seed was 1, and is now 2", "folds, student will be set aside", "Stage 2 of 3")
+    )
     assert seeds_in_place(folder) == {2}
     assert carry_out(1) == []
     assert seeds_in_place(folder) == {1}
@@ -101,18 +96,20 @@ def test_an_interrupted_second_plan_leaves_the_first_whole_and_resumes(folder, c
 
 
 def test_a_crash_at_any_write_leaves_one_run_or_the_other_and_loses_neither(folder, carry_out, monkeypatch):
+    def failing(original, allowed):
+        def change(self, *arguments):
+            if ".leases" not in self.path and next(allowed, None) is None:
+                raise OSError("No space left on device")
+            original(self, *arguments)
+
+        return change
+
     carry_out(2), carry_out(1)
     for crash in itertools.count():
         with monkeypatch.context() as patch:
-            writes = itertools.count()
+            allowed = iter(range(crash))
             for name in ("write", "delete"):
-
-                def failing(self, name, *more, original=getattr(Folder, name), crash=crash, writes=writes):
-                    if ".leases" not in self.path and next(writes) >= crash:
-                        raise OSError("No space left on device")
-                    original(self, name, *more)
-
-                patch.setattr(Folder, name, failing)
+                patch.setattr(Folder, name, failing(getattr(Folder, name), allowed))
             with contextlib.suppress(OSError):
                 carry_out(2)
                 break

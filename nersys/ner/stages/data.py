@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nersys.data.recombination import recombine
 from nersys.data.spans import Record
-from nersys.formats.source import PARTIAL, Row
+from nersys.formats.source import Row
 from nersys.formats.writing import WRITERS
 from nersys.ner.inputs import RawTitles
 from nersys.pipeline.context import Context
@@ -31,9 +31,7 @@ class Data(Stage[Result]):
         with context.out.staging() as local:
             for name, records in (("train", self.train), ("dev", self.dev)):
                 with (local / f"{name}.jsonl").open("wb") as file:
-                    WRITERS["jsonl"](
-                        map(Row.of, records), file
-                    )
+                    WRITERS["jsonl"](map(Row.of, records), file)
         return {}
 
 
