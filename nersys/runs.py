@@ -7,8 +7,7 @@ from typing import NotRequired, TypedDict
 
 from nersys.data.spans import Record
 from nersys.errors import NersysError
-from nersys.formats.jsonl import read_json
-from nersys.formats.reading import as_records
+from nersys.formats.reading import READERS, as_records
 from nersys.formats.source import ReadOptions, Source
 from nersys.migrations.runs import EarlierSettings, upgrade_marker
 from nersys.results import Result
@@ -92,7 +91,9 @@ class Run:
         if not (data := self.finished("data")):
             return []
         path = data.file(f"{split}.jsonl")
-        return as_records(read_json(Source(path, data.fs, path, ReadOptions(), labelled=True)))
+        return as_records(
+            READERS["json"].read(Source(path, data.fs, path, ReadOptions(empty_titles="keep"), labelled=True))
+        )
 
     def dev_was_held_out(self) -> bool:
         """Whether the run took its dev titles from the training file."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
+from nersys.cluster.resources import ONE_CPU, wait_for_node
 from nersys.data.tokenizer import Tokenizer
 from nersys.storage import Folder
 
@@ -33,6 +34,7 @@ def build_corpus(raw: Folder, titles: int, shard_titles: int, tokenizer: Tokeniz
     if titles <= shard_titles:  # Ray Data takes many seconds to start, and one shard leaves it nothing to share out
         table = write_shard(_with_shard(pa.concat_tables(map(raw.read_table, raw.names())), 1), tokenizer, out)
         return {row["name"]: row["titles"] for row in table.to_pylist()}
+    wait_for_node(ONE_CPU)
     dataset = ray.data.read_parquet([raw.file(name) for name in raw.names()], filesystem=raw.fs)
     # The default shuffle keeps aggregator actors alive, which can take every CPU of a small machine.
     dataset.context.shuffle_strategy = ray.data.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED

@@ -105,7 +105,8 @@ def execute(settings: Settings, display: Display) -> RunResults:
         if differences := list(_differences(run, settings, plan)):
             for line in [*differences, *plan_lines(run, stages)]:
                 display.say(line)
-        with cluster_for([stage for stage in stages if not is_done(run, stage)], settings.config.resources) as cluster:
+        pending = [stage for stage in stages if not is_done(run, stage)]
+        with cluster_for(pending, settings.config.resources, display) as cluster:
             # A plan that replaces no finished stage is the run's from the start, and any other once it is done.
             if not any(map(run.finished, superseded(run, plan.until()))):
                 run, _ = switch(run, keys, config)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from nersys.config.resources import ResourceConfig
 from nersys.data.corpus import Corpus
 from nersys.pipeline.display import Display, tracking
 from nersys.pipeline.stage import AnyStage, Stage
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Cluster(NamedTuple):
-    resources: Resources
+    config: ResourceConfig
     reporter: Reporter
 
 
@@ -59,10 +61,13 @@ class Context:
 
         return Pretrained(self.folder(stage) / "encoder")
 
-    @property
+    @cached_property
     def resources(self) -> Resources:
+        """As they are when the stage begins, since a cluster grows and shrinks."""
+        from nersys.cluster.resources import Resources
+
         assert self.cluster
-        return self.cluster.resources
+        return Resources.of_cluster(self.cluster.config)
 
     @property
     def reporter(self) -> Reporter:

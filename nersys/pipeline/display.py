@@ -13,6 +13,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from nersys.errors import redact
 from nersys.storage import Folder
 from nersys.terminal import printable
 
@@ -24,7 +25,7 @@ class Display:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
 
     def say(self, text: str) -> None:
-        self.console.print(printable(text), soft_wrap=True)
+        self.console.print(printable(redact(text)), soft_wrap=True)
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:

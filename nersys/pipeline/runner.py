@@ -20,7 +20,7 @@ def is_done(run: Run, stage: AnyStage) -> bool:
 
 
 @contextmanager
-def cluster_for(pending: Sequence[AnyStage], config: ResourceConfig) -> Iterator[Cluster | None]:
+def cluster_for(pending: Sequence[AnyStage], config: ResourceConfig, display: Display) -> Iterator[Cluster | None]:
     """Ray, if one of the stages needs it."""
     if not any(stage.needs_ray for stage in pending):
         yield None
@@ -29,9 +29,9 @@ def cluster_for(pending: Sequence[AnyStage], config: ResourceConfig) -> Iterator
     from nersys.cluster.resources import Resources
     from nersys.cluster.runtime import connect
 
-    with connect():
-        (resources := Resources.of_cluster(config)).check()
-        yield Cluster(resources, open_mailbox())
+    with connect(say=display.say):
+        Resources.of_cluster(config).check()
+        yield Cluster(config, open_mailbox())
 
 
 def _build(stage: AnyStage, context: Context) -> None:

@@ -96,9 +96,7 @@ def test_what_the_stages_leave_opens_in_other_tools(run):
 def test_the_same_command_skips_every_stage_without_ray_or_torch_and_ends_with_the_table(run, files, copy):
     before = finished(copy)
     shutil.rmtree(copy / "model")
-    script = (
-        "import sys, nersys.cli.main as m; sys.exit(m.main(sys.argv[1:]) or bool({'ray', 'torch'} & {*sys.modules}))"
-    )
+    script = "import sys, nersys.cli.main as m; sys.exit(m.main() or bool({'ray', 'torch'} & {*sys.modules}))"
     done = subprocess.run(
         [sys.executable, "-c", script, "fit", *flags(files), "--out", copy], capture_output=True, text=True
     )

@@ -8,6 +8,7 @@ from typing import cast
 
 from nersys.data.scoring import score
 from nersys.data.spans import Record
+from nersys.errors import redact
 from nersys.ner.stages.training import SpanStudent
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
@@ -70,7 +71,7 @@ class Comparison(Stage[ComparisonResult]):
             Predictor.load(context.folder(self.export), "cpu"),
             {"dev": self.export.dev, "test": self.test},
         )
-        return {"previous": self.previous, "scores": compare(self.previous, model, held_out)}
+        return {"previous": redact(self.previous), "scores": compare(self.previous, model, held_out)}
 
 
 @dataclass(frozen=True)
