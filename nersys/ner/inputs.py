@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -30,6 +30,14 @@ _HELD_OUT_TITLES = 1000
 _FEWEST_GOLD = 60
 
 
+def _table(texts: Sequence[str], hashes: Sequence[int]) -> pa.Table:
+    """From buffers, because `pa.array` imports pandas, which takes as long as all the rest of a finished `fit`."""
+    encoded = [text.encode() for text in texts]
+    offsets, content = pa.py_buffer(np.cumsum([0, *map(len, encoded)], dtype=np.int32)), pa.py_buffer(b"".join(encoded))
+    numbers = pa.Array.from_buffers(pa.int64(), len(hashes), [None, pa.py_buffer(np.array(hashes, np.int64))])
+    return pa.Table.from_arrays([pa.StringArray.from_buffers(len(texts), offsets, content), numbers], ["text", "hash"])
+
+
 @dataclass(frozen=True)
 class RawTitles:
     """Titles on their way to Ray Data: Parquet files of `text` and the `hash` of its key."""
@@ -49,7 +57,7 @@ class RawTitles:
             if kept := [
                 (text, key_hash(key)) for text, key in zip(chunk, keys, strict=True) if key and key not in forbidden
             ]:
-                folder.write_table(f"{count:012d}.parquet", pa.table(list(zip(*kept, strict=True)), ["text", "hash"]))
+                folder.write_table(f"{count:012d}.parquet", _table(*zip(*kept, strict=True)))
                 count += len(kept)
                 checksum += sum(key_hash(text) for text, _ in kept)
         return cls(folder, excluded, count, f"{checksum:x}")
