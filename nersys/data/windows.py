@@ -29,6 +29,15 @@ def split_windows(lengths: Ints, size: int) -> Windows:
     return Windows(row, offset, np.minimum(lengths[row] - offset, size))
 
 
+def owned_starts(size: int, max_width: int) -> tuple[int, int]:
+    """Where in a window its spans may begin, on each side that it has a neighbour.
+
+    Neighbours share out their overlap, so each span comes from one window that holds it whole.
+    """
+    margin = (size // 2 - max_width) // 2
+    return margin, size // 2 + margin
+
+
 def from_candidates(spans: Ints, probs: Floats, floor: float) -> SpanTable:
     """A table from what a model gives: [n, 3] rows, starts and widths less one, and [n, labels] probabilities."""
     span, label = np.nonzero(probs >= floor)
@@ -48,9 +57,8 @@ def find_spans(tokens: Tokens, score: BatchScorer, size: int, max_width: int, ba
     spans = SpanTable.concat(found)
     window = spans.row
     if offset.any():
-        # Neighbours share out their overlap, so each span comes from one window that holds it whole.
-        margin = (size // 2 - max_width) // 2
+        low, high = owned_starts(size, max_width)
         first, last = offset == 0, offset + length == tokens.lengths[row]
-        spans = spans[(first[window] | (spans.start >= margin)) & (last[window] | (spans.start < size // 2 + margin))]
+        spans = spans[(first[window] | (spans.start >= low)) & (last[window] | (spans.start < high))]
         window = spans.row
     return spans.moved(row[window], offset[window]).sorted()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import logging
 import warnings
 from collections.abc import Mapping
@@ -13,20 +12,6 @@ import torch
 from onnx_ir.passes import common as passes
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import Tensor, nn
-
-
-def in_body(node: onnx.NodeProto) -> bool:
-    return bool(node.name.startswith("/body/"))
-
-
-def _mark_body(graph: ir.Graph) -> None:
-    """The body is all that the module named `body` needs. Nodes that the optimiser made have no module of their own."""
-    marked: set[ir.Node] = set()
-    for node in reversed(graph):
-        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-        if node in marked or any("body" in scope.split(".") for scope in scopes):
-            node.name = f"/body/{node.name}"
-            marked.update(node.predecessors())
 
 
 def _transpose_weights(graph: ir.Graph) -> None:
@@ -53,7 +38,6 @@ def to_onnx(module: nn.Module, example: Mapping[str, Tensor], outputs: list[str]
             verbose=False,
         )
     assert program is not None
-    _mark_body(program.model.graph)
     _transpose_weights(program.model.graph)
     passes.RemoveUnusedNodesPass()(program.model)
     passes.ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with the trainer's paths
@@ -61,8 +45,10 @@ def to_onnx(module: nn.Module, example: Mapping[str, Tensor], outputs: list[str]
 
 
 def fp16_graph(fp32: bytes) -> bytes:
-    """The body in fp16. The head stays in fp32, because it takes differences of running sums."""
-    model = onnx.load_from_string(fp32)
-    head = [node.name for node in model.graph.node if not in_body(node)]
+    """All of it in fp16, between inputs and outputs in fp32.
+
+    A part that must stay in fp32 has to be a graph of its own: the converter would put a cast to fp16 after each of
+    the nodes that it was told to leave alone.
+    """
     with warnings.catch_warnings(action="ignore"):
-        return bytes(convert_float_to_float16(model, keep_io_types=True, node_block_list=head).SerializeToString())
+        return bytes(convert_float_to_float16(onnx.load_from_string(fp32), keep_io_types=True).SerializeToString())

@@ -24,6 +24,10 @@ def stored_name(name: str, content: bytes) -> str:
     return f"{kind}-{hashlib.sha256(content).hexdigest()[:12]}.{suffix}"
 
 
+def _plain(stored: str) -> str:
+    return re.sub(r"-[0-9a-f]+", "", stored)
+
+
 def store(folder: Folder, name: str, content: bytes) -> str:
     folder.write(name := stored_name(name, content), content)
     return name
@@ -52,9 +56,19 @@ def model_id(description: Mapping[str, Any]) -> str:
 
 def read_stored(folder: Folder, name: str) -> bytes:
     content = folder.read(name) if folder.has(name) else b""
-    if stored_name(re.sub(r"-[0-9a-f]+", "", name), content) != name:
+    if stored_name(_plain(name), content) != name:
         raise NersysError(f"{folder.file(name)} is missing or damaged. Copy or export the model again.")
     return content
+
+
+def read_graph(folder: Folder, description: Mapping[str, Any], device: str) -> bytes:
+    """An extraction model's graph for that device, in the current format."""
+    graph = read_stored(folder, description["graphs"][device])
+    if description["format"] == 1:
+        from nersys.migrations.models import upgrade_graph  # it imports `onnx`, which current models do not need
+
+        return upgrade_graph(description, graph, device)
+    return graph
 
 
 def _names(tree: Any) -> Iterator[str]:
@@ -90,11 +104,14 @@ def publish(source: Folder, target: Folder) -> None:
 
 def derive(source: Folder, target: Folder, added: Mapping[str, bytes]) -> None:
     """As `publish`, for an extraction model with further files. "x.json" is listed under "files" as "x"."""
-    description, files = read_description(source, "ner"), dict(contents(source))
-    names = dict(description.get("files", {}))
-    for name, content in added.items():
-        names[name.partition(".")[0]] = stored = stored_name(name, content)
-        files[stored] = content
-    description |= {"format": FORMAT, "files": names}
-    kept = [(name, files[name]) for name in sorted({*description["graphs"].values(), *names.values()})]
-    _replace(target, [*kept, (DESCRIPTION, orjson.dumps(description, option=orjson.OPT_INDENT_2))])
+    description, files = read_description(source, "ner"), {}
+
+    def keep(name: str, content: bytes) -> str:
+        files[name := stored_name(name, content)] = content
+        return name
+
+    graphs = {on: keep(_plain(name), read_graph(source, description, on)) for on, name in description["graphs"].items()}
+    others = {_plain(name): read_stored(source, name) for name in description.get("files", {}).values()}
+    names = {name.partition(".")[0]: keep(name, content) for name, content in {**others, **added}.items()}
+    description |= {"format": FORMAT, "graphs": graphs, "files": names}
+    _replace(target, [*files.items(), (DESCRIPTION, orjson.dumps(description))])

@@ -4,39 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import orjson
 import torch
-from torch import Tensor, nn
 
 import nersys
 from nersys.data.scoring import bootstrap
 from nersys.export.graphs import fp16_graph, to_onnx
 from nersys.export.int8 import row_int8_graph
-from nersys.export.ladder import Graphs, choose_graphs
+from nersys.export.ladder import Graphs, Judgement, choose_graphs, reference
 from nersys.inference import bundle
 from nersys.inference.linking.documents import Document
 from nersys.inference.linking.features import FEATURES, TYPES
 from nersys.inference.linking.linker import Linker
 from nersys.inference.linking.mentions import duel_record
 from nersys.inference.linking.scoring import answer_counts
+from nersys.inference.sessions import in_threads
 from nersys.linking.model import TOKENIZER, LinkModel
+from nersys.results import ExportResult
 from nersys.storage import Folder
-from nersys.training.device import inference
-
-
-class _Reader(nn.Module):
-    """Puts "body" in the names of the nodes, by which the lower precisions find theirs."""
-
-    def __init__(self, body: nn.Module) -> None:
-        super().__init__()
-        self.body = body
-
-    def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
-        vectors: Tensor = self.body(ids, lengths, seconds, views)
-        return vectors
 
 
 def fp32_graphs(model: LinkModel) -> Graphs:
@@ -56,7 +43,7 @@ def fp32_graphs(model: LinkModel) -> Graphs:
         **({"entities": torch.zeros(7, width)} if shared else {}),
     }
     readers = {"texts": model.body, **({"entities": model.entity_reader} if model.entity_reader else {})}
-    graphs = {part: to_onnx(_Reader(body), passages, ["vectors"], "ids") for part, body in readers.items()}
+    graphs = {part: to_onnx(body, passages, ["vectors"], "ids") for part, body in readers.items()}
     return graphs | {"heads": to_onnx(model.heads, options, ["logits", "nil_logits", "type_logits"], "grid")}
 
 
@@ -64,25 +51,25 @@ class _Judge:
     """Scores graphs against the torch model on dev."""
 
     def __init__(self, model: LinkModel, dev: Sequence[Document]) -> None:
-        with inference(model, torch.float32):
+        with reference(model):
             verdicts = model.decide(dev)
         self.dev, self.reference = dev, [verdict for text in verdicts for verdict in text]
         self.counts = answer_counts(dev, ([verdict.answer for verdict in text] for text in verdicts))
 
-    def __call__(self, linker: Linker) -> dict[str, float]:
+    def __call__(self, linker: Linker) -> Judgement:
         """The loss is what the torch model's own probabilities expect, or what dev shows beyond doubt."""
-        answers = [[verdict.answer for verdict in text] for text in linker.decide(self.dev)]
+        answers = [[verdict.answer for verdict in text] for text in in_threads(linker.decide, self.dev, linker.threads)]
         pairs = list(zip(self.reference, (answer for text in answers for answer in text), strict=True))
         expected = np.mean([v.belief.get(v.answer, 0) - v.belief.get(answer, 0) for v, answer in pairs])
         counts = answer_counts(self.dev, answers)
-        return {
-            "f1": bootstrap(counts).value,
-            "loss": max(float(expected), bootstrap(self.counts, counts).low),
-            "agreement": float(np.mean([verdict.answer == answer for verdict, answer in pairs])),
-        }
+        return Judgement(
+            f1=bootstrap(counts).value,
+            loss=max(float(expected), bootstrap(self.counts, counts).low),
+            agreement=float(np.mean([verdict.answer == answer for verdict, answer in pairs])),
+        )
 
 
-def export(model: LinkModel, dev: Sequence[Document], max_loss: float, out: Folder) -> dict[str, Any]:
+def export(model: LinkModel, dev: Sequence[Document], max_loss: float, out: Folder) -> ExportResult:
     """Write a model folder to `out`."""
     judge, fp32, strategy = _Judge(model, dev), fp32_graphs(model), model.recipe.nil.type
 

@@ -1,43 +1,28 @@
-"""Export a span model. Its graph takes `ids` [batch, length] and `lengths`, and gives `spans` [n, 3] and `probs`."""
+"""Export a span model: calibrate its scores, choose its graphs, and write its folder."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
 import nersys
+from nersys.data.calibration import calibrate, judged
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import bootstrap, micro_f1, title_counts
-from nersys.data.spans import Ints, Record, SpanTable
-from nersys.export.graphs import fp16_graph, to_onnx
-from nersys.export.int8 import Feed, int8_graph
-from nersys.export.ladder import choose_graphs
+from nersys.data.spans import Ints, Record, Span, SpanTable
+from nersys.export.ladder import Judgement, choose_graphs, reference
+from nersys.graph.titles import TitleGraph
 from nersys.inference import bundle
+from nersys.inference.drift import Profile
 from nersys.inference.predictor import Predictor
+from nersys.inference.vectors import vectors_file
+from nersys.ner.graphs import SpanGraphs
 from nersys.ner.model import SpanModel
+from nersys.results import ExportResult
 from nersys.storage import Folder
-from nersys.training.device import inference
 
 _SMALL_DEV = 2000  # titles; unlabelled ones fill the sample up to this
 _TINY_DEV = 500  # on fewer titles, a few close calls that flip by chance would outweigh `max_loss`
-_CALIBRATION_TITLES = 256
-
-
-class _Candidates(nn.Module):
-    def __init__(self, model: SpanModel, floor: float) -> None:
-        super().__init__()
-        self.model, self.body, self.floor = model, model.body, floor
-
-    def forward(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.candidates(ids, lengths, self.floor)
-
-
-def fp32_graph(model: SpanModel, floor: float) -> bytes:
-    example = {"ids": torch.ones(3, 7, dtype=torch.int64), "lengths": torch.tensor([7, 5, 2])}
-    return to_onnx(_Candidates(model, floor), example, ["spans", "probs"], "ids")
 
 
 def expected_f1(entities: SpanTable, beliefs: SpanTable) -> float:
@@ -53,57 +38,52 @@ class _Judge:
     def __init__(self, model: SpanModel, decoder: Decoder, dev: Sequence[Record], unlabelled: Sequence[str]) -> None:
         self.labels, self.gold = model.schema.labels, [record.spans for record in dev]
         self.texts = [*(record.text for record in dev), *unlabelled[: max(0, _SMALL_DEV - len(dev))]]
-        with inference(model, torch.float32):
+        with reference(model):
             self.beliefs = model.find(self.texts, floor=0.01)
         self.reference = decoder(self.beliefs)
-        self.counts = self._dev_counts(self.reference)
+        self.spans = self.reference.to_spans(len(self.texts), self.labels)
+        self.counts = self._dev_counts(self.spans)
         self.f1 = bootstrap(self.counts).value
 
-    def _dev_counts(self, entities: SpanTable) -> Ints:
-        return title_counts(self.gold, entities.to_spans(len(self.texts), self.labels)[: len(self.gold)])
+    def _dev_counts(self, spans: Sequence[Sequence[Span]]) -> Ints:
+        return title_counts(self.gold, spans[: len(self.gold)])
 
-    def __call__(self, predictor: Predictor) -> dict[str, float]:
-        entities = predictor.find(self.texts)
-        counts = self._dev_counts(entities)
+    def __call__(self, predictor: Predictor) -> Judgement:
+        counts = self._dev_counts(spans := predictor.spans(self.texts))
         f1, drop = bootstrap(counts).value, bootstrap(self.counts, counts)
         losses = [drop.low if len(self.gold) < _TINY_DEV else drop.value]
         if len(self.gold) < _SMALL_DEV:
+            entities = SpanTable.from_records([Record("", tuple(found)) for found in spans], self.labels)
             losses.append(expected_f1(self.reference, self.beliefs) - expected_f1(entities, self.beliefs))
-        agreement = micro_f1(*(table.to_spans(len(self.texts), self.labels) for table in (self.reference, entities)))
-        return {"f1": f1, "loss": max(losses), "agreement": agreement}
-
-
-def _feeds(model: SpanModel, texts: Sequence[str]) -> Iterator[Feed]:
-    for text in texts[:_CALIBRATION_TITLES]:
-        tokens = model.tokenizer.encode([text[: model.schema.window]])
-        yield {"ids": tokens.ids[None], "lengths": tokens.lengths}
+        return Judgement(f1, max(losses), micro_f1(self.spans, spans))
 
 
 def export(
     model: SpanModel, decoder: Decoder, dev: Sequence[Record], unlabelled: Sequence[str], max_loss: float, out: Folder
-) -> dict[str, Any]:
-    """Write a model folder to `out`. `unlabelled` calibrates int8, so it must hold no dev or test titles."""
+) -> ExportResult:
+    """Write a model folder to `out`. `unlabelled` sets the scales of int8, so it must hold no dev or test titles."""
     description: dict[str, Any] = {
-        "format": 1,
+        "format": bundle.FORMAT,
         "nersys": nersys.__version__,
         **vars(model.schema),
         "decoder": decoder.to_json(),
         "tokenizer": model.tokenizer.to_json(),
     }
-    judge = _Judge(model, decoder, dev, unlabelled)
-    fp32 = fp32_graph(model, decoder.threshold)
-    builders = {
-        "fp32": lambda: fp32,
-        "fp16": lambda: fp16_graph(fp32),
-        "int8": lambda: int8_graph(fp32, _feeds(model, unlabelled)),
-    }
+    schema, judge = model.schema, _Judge(model, decoder, dev, unlabelled)
+    scores = calibrate(*judged(judge.reference, dev, schema.labels), decoder.threshold)
+    titles = TitleGraph(model.tokenizer, decoder, len(schema.labels), schema.window, schema.max_width, scores)
+    graph_at = SpanGraphs(model, titles, unlabelled)
     names, chosen = choose_graphs(
-        lambda precision: {"spans": builders[precision]()},
+        lambda precision: {"spans": graph_at(precision)},
         lambda graphs, device, threads: Predictor(description, graphs["spans"], device, threads),
         judge,
         judge.texts,
         max_loss,
         out,
     )
-    out.write_json(bundle.DESCRIPTION, description | {"graphs": {on: parts["spans"] for on, parts in names.items()}})
+    description["graphs"] = {on: parts["spans"] for on, parts in names.items()}
+    predictor = Predictor(description, bundle.read_graph(out, description, "cpu"))
+    description["profile"] = Profile.of(predictor, [record.text for record in dev]).to_json()
+    description["files"] = {"vectors": bundle.store(out, "vectors.json", vectors_file(predictor))}
+    out.write_json(bundle.DESCRIPTION, description)
     return {"torch_f1": judge.f1, "graphs": chosen}

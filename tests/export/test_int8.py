@@ -1,3 +1,5 @@
+"""Bodies that go through torch's exporter, such as the encoder."""
+
 import copy
 
 import numpy as np
@@ -6,54 +8,31 @@ import pytest
 import torch
 from torch import nn
 
-from nersys.data.tokenizer import Tokenizer
+from nersys.data.decoding import Decoder
 from nersys.export.graphs import to_onnx
-from nersys.export.int8 import int8_graph, row_int8_graph
+from nersys.export.int8 import row_int8_graph
+from nersys.graph.titles import TitleGraph
+from nersys.inference.predictor import Predictor
 from nersys.inference.sessions import open_session
-from nersys.ner.bodies.compact import CompactBody
-from nersys.ner.bodies.compact.network import CompactNetwork
-from nersys.ner.bodies.ngram import NgramBody
-from nersys.ner.bodies.ngram.network import NgramNetwork
+from nersys.ner.graphs import SpanGraphs
+from tests.helpers import ENCODER, SCHEMA, TITLES, recipe, span_task
 
-TOKENIZER = Tokenizer.from_texts(2 * ["甲乙丙丁戊"])
+TEXTS = ["", "壳", *(record.text for record in TITLES[:30]), "".join(record.text for record in TITLES[:9])]
 
 
-class Wrapped(nn.Module):
-    def __init__(self, body):
+class Wide(nn.Module):
+    """The exporter treats weights of this size apart from small ones."""
+
+    def __init__(self):
         super().__init__()
-        self.body = body
+        self.table, self.first, self.second = nn.Embedding(9, 16), nn.Linear(16, 1024), nn.Linear(1024, 1024)
 
-    def forward(self, ids, lengths):
-        return self.body(ids, lengths)
-
-
-def network(kind):
-    torch.manual_seed(0)
-    if kind == "compact":
-        body = CompactNetwork(CompactBody(width=16, dilations=[1, 4], bigram_buckets=64), TOKENIZER)
-    else:
-        config = NgramBody(width=16, dilations=[1, 4], lstm=False, vector_size=4)
-        body = NgramNetwork(config, TOKENIZER, [["甲乙", "丙丁"], ["乙丙丁", "戊戊"]])
-        body.pairs.fill(torch.randn(2, 4))
-        body.words.fill(torch.randn(2, 8))
-    return Wrapped(body).eval().requires_grad_(False)
-
-
-def batch(seed, lengths):
-    ids = np.random.default_rng(seed).integers(0, TOKENIZER.size, (len(lengths), max(lengths)))
-    return {"ids": ids, "lengths": np.array(lengths)}
-
-
-def in_torch(model, feed):
-    return model(*map(torch.from_numpy, feed.values())).numpy()
+    def forward(self, ids):
+        return self.second(self.first(self.table(ids)).relu())
 
 
 def in_onnx(graph, feed):
     return open_session(graph, "cpu").run(None, feed)[0]
-
-
-def exported(model):
-    return to_onnx(model, {name: torch.from_numpy(x) for name, x in batch(0, [7, 3]).items()}, ["states"], "ids")
 
 
 def rounded(x, axis, levels):
@@ -61,64 +40,45 @@ def rounded(x, axis, levels):
     return (x / step).round() * step
 
 
-def with_rounded_weights(model, tables):
-    model = copy.deepcopy(model)
-    for name, module in model.named_modules():
-        if isinstance(module, nn.Linear):
-            module.weight.data = rounded(module.weight, 1, 63)
-        elif isinstance(module, nn.Embedding) and tables(name):
-            module.weight.data = rounded(module.weight, 1, 127)
-    return model
-
-
-def linears(model):
-    return [module for module in model.modules() if isinstance(module, nn.Linear)]
-
-
-def assert_is_the_same_rounding(graph, plain, exact):
-    for feed in (batch(1, [11, 6, 1]), batch(2, [2])):
-        found, wanted = in_onnx(graph, feed), in_torch(plain, feed)
-        # A value on the edge between two levels may fall either way, so a few states differ.
-        assert np.median(abs(found - wanted)) < 1e-5 < np.median(abs(found - in_torch(exact, feed))) / 10
-
-
-@pytest.mark.parametrize("kind", ["compact", "ngram"])
-def test_static_scales_equal_rounding_each_input_of_a_product(kind):
-    model, feeds = network(kind), [batch(seed, [9]) for seed in range(3, 8)]
-    seen = {linear: [torch.zeros(1)] for linear in linears(model)}
-    plain, graph = with_rounded_weights(model, lambda name: kind == "compact" and "characters" in name), exported(model)
-    for linear in seen:
-        linear.register_forward_pre_hook(lambda module, x: seen[module].append(x[0].flatten()))
-    for feed in feeds:
-        in_torch(model, feed)
-    for linear, values in zip(linears(plain), seen.values(), strict=True):
-        low, high = (bound.item() for bound in torch.cat(values).aminmax())
-        scale = (step := (high - low) / 255), round(-low / step), 0, 255
-        linear.register_forward_pre_hook(lambda _, x, scale=scale: torch.fake_quantize_per_tensor_affine(x[0], *scale))
-    assert_is_the_same_rounding(int8_graph(graph, feeds), plain, model)
-
-
-def test_row_scales_equal_rounding_each_token():
-    model = network("ngram")
-    plain = with_rounded_weights(model, lambda _: True)
-    for linear in linears(plain):
+def test_row_scales_equal_rounding_each_token_and_no_path_is_stored():
+    torch.manual_seed(0)
+    model, ids = Wide().requires_grad_(False), torch.randint(9, (4, 11))
+    graph, plain = to_onnx(model, {"ids": ids[:2, :5]}, ["states"], "ids"), copy.deepcopy(model)
+    plain.table.weight.data = rounded(plain.table.weight, 1, 127)
+    for linear in (plain.first, plain.second):
+        linear.weight.data = rounded(linear.weight, 1, 63)
         linear.register_forward_pre_hook(lambda _, x: rounded(x[0], -1, 127))
-    assert_is_the_same_rounding(row_int8_graph(exported(model)), plain, model)
+    found = in_onnx(small := row_int8_graph(graph), {"ids": ids.numpy()})
+    # A value on the edge between two levels may fall either way, so a few states differ.
+    assert np.median(abs(found - plain(ids).numpy())) < 1e-5 < np.median(abs(found - model(ids).numpy())) / 10
+    assert "MatMul" not in {node.op_type for node in onnx.load_from_string(small).graph.node}
+    assert b"test_int8.py" not in graph
 
 
-def test_a_static_graph_is_valid_and_keeps_no_float_matrix():
-    model = onnx.load_from_string(int8_graph(exported(network("ngram")), [batch(3, [9])]))
-    onnx.checker.check_model(model)
-    assert {tensor.data_type for tensor in model.graph.initializer if len(tensor.dims) == 2} == {
-        onnx.TensorProto.INT8,
-        onnx.TensorProto.UINT8,
-    }
+@pytest.fixture(scope="module")
+def encoder(pretrained):
+    """A model and its graphs, with no titles from which to take static scales."""
+    model = span_task(pretrained, recipe(ENCODER, {"body.lstm_layers": 0, "head.type": "two_step"})).model.eval()
+    model.head.prior.data.zero_()
+    titles = TitleGraph(model.tokenizer, Decoder(0.4), len(SCHEMA.labels), SCHEMA.window, SCHEMA.max_width)
+    return model, SpanGraphs(model, titles, [])
 
 
-def test_large_weights_are_rounded_too_and_no_path_is_stored():
-    graph = exported(Wrapped(CompactNetwork(CompactBody(width=512, dilations=[1], bigram_buckets=64), TOKENIZER)))
-    assert "MatMul" not in {node.op_type for node in onnx.load_from_string(row_int8_graph(graph)).graph.node}
-    assert b"compact.py" not in graph
+@pytest.mark.parametrize(("precision", "most"), [("fp32", 1e-4), ("fp16", 0.002), ("int8", 0.01)])
+def test_an_encoder_needs_no_static_scales_to_stay_close_to_torch(encoder, precision, most):
+    model, graph_at = encoder
+    predictor = Predictor({"labels": SCHEMA.labels, "decoder": {"threshold": 0.4}}, graph_at(precision))
+    found, wanted = predictor.analyse(TEXTS, 0)[1], model.find(TEXTS, 0)
+    assert list(found.entries()) == list(wanted.entries())
+    assert abs(found.prob - wanted.prob).max() < most
+
+
+def test_no_part_of_an_encoders_head_is_cast_to_fp16(encoder):
+    loop = next(node for node in onnx.load_from_string(encoder[1]("fp16")).graph.node if node.op_type == "Loop")
+    nodes = loop.attribute[0].g.node
+    halves = [n.output[0] for n in nodes if n.op_type == "Cast" and n.attribute[0].i == onnx.TensorProto.FLOAT16]
+    assert {name.partition(".")[0] for name in halves} == {"call"}  # which is the body
+    assert {"CumSum", "RotaryEmbedding"} <= {n.op_type for n in nodes if not n.output[0].startswith("call.")}
 
 
 def test_a_value_that_only_a_branch_reads_is_kept():

@@ -5,22 +5,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
+import torch
 
 import nersys
+from nersys.data.calibration import calibration_error, judged
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import micro_f1
+from nersys.export import ladder
+from nersys.export.products import Int8Product
 from nersys.inference.bundle import publish, read_description
-from nersys.inference.predictor import Predictor
 from nersys.inference.sessions import has_cuda
 from nersys.ner import export as exporting
-from nersys.ner.export import fp32_graph
+from nersys.ner import graphs as span_graphs
 from nersys.storage import Folder
 from tests.helpers import TITLES, random_record
 
 TEXTS = [record.text for record in TITLES]
+NODE = Path(__file__).parents[2] / "examples/node"
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +35,37 @@ def test_the_exported_model_is_accurate(predictor):
     assert micro_f1([record.spans for record in TITLES[340:]], predictor.spans(TEXTS[340:])) > 0.9
 
 
-def test_the_fp32_graph_equals_torch_at_other_batch_sizes_and_lengths(student, model_dir):
-    texts = ["壳", *TEXTS[:50], "".join(TEXTS[:9])]
-    found = Predictor(read_description(Folder.at(model_dir)), fp32_graph(student, 0.4)).find(texts)
-    wanted = Decoder(0.4)(student.find(texts, 0.4))
-    assert list(found.entries()) == list(wanted.entries())
-    np.testing.assert_allclose(found.prob, wanted.prob, atol=1e-4)
+def test_an_export_calibrates_scores_on_dev_and_keeps_the_entities(student, predictor, tmp_path):
+    """Labels of which a third are missing make the student overconfident."""
+    rng = random.Random(0)
+    gold = [record._replace(spans=tuple(s for s in record.spans if rng.random() < 0.67)) for record in TITLES]
+    exporting.export(student, Decoder(0.4), gold[100:], TEXTS[:340], 0.02, Folder.at(tmp_path))
+    calibrated, errors = nersys.load(tmp_path), []
+    for model in (predictor, calibrated):
+        entities, right = judged(model.find(TEXTS[:100]), gold, model.labels)
+        errors.append(calibration_error(entities.prob, right))
+    assert errors[1] < 0.07 < 0.25 < errors[0]
+    assert calibrated.spans(TEXTS) == predictor.spans(TEXTS)
+
+
+@pytest.mark.skipif(not (NODE / "node_modules").exists(), reason="needs `npm ci` in examples/node")
+def test_the_node_example_agrees_with_python_on_every_vector(predictor, model_dir):
+    vectors = json.loads(Path(model_dir, predictor.description["files"]["vectors"]).read_bytes())
+    wanted = predictor.predict(vector["text"] for vector in vectors)
+    assert [vector["entities"] for vector in vectors] == wanted
+    assert any(max(v["text"][: e["start"]], default="") > "\uffff" for v in vectors for e in v["entities"])
+    assert wanted[-1][-1]["end"] > 2 * predictor.description["window"]
+    done = subprocess.run(["node", NODE / "check.mjs", model_dir], capture_output=True, text=True, check=False)
+    assert (done.stderr, done.stdout) == ("", f"{len(wanted)} titles and {sum(map(len, wanted))} entities agree.\n")
+
+
+def test_the_torch_model_is_scored_on_the_gpu_if_there_is_one(monkeypatch):
+    model, visited = torch.nn.Linear(1, 1), []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(model, "to", lambda device: (visited.append(str(device)), model)[1])
+    with ladder.reference(model):
+        assert visited == ["cuda"]
+    assert visited == ["cuda", "cpu"]
 
 
 def test_entities_are_slices_of_the_users_own_text(predictor):
@@ -97,25 +125,16 @@ def test_predicting_imports_nothing_heavy(model_dir):
 
 
 def test_the_folder_is_onnx_and_json_only(model_dir):
-    graphs = read_description(Folder.at(model_dir))["graphs"]
-    assert {path.name for path in Path(model_dir).iterdir()} == {"model.json", *graphs.values()}
-    for target, kind in (("cpu", onnx.TensorProto.UINT8), ("cuda", onnx.TensorProto.FLOAT16)):
-        tensors = onnx.load(Path(model_dir) / graphs[target]).graph.initializer
-        assert max(tensors, key=lambda tensor: np.prod(tensor.dims)).data_type == kind
+    description = read_description(Folder.at(model_dir))
+    graphs, files = description["graphs"], description["files"]
+    assert {path.name for path in Path(model_dir).iterdir()} == {"model.json", *graphs.values(), files["vectors"]}
+    for target, kind in (("cpu", onnx.TensorProto.INT8), ("cuda", onnx.TensorProto.FLOAT16)):
+        onnx.checker.check_model(model := onnx.load(Path(model_dir) / graphs[target]))
+        assert {tensor.data_type for tensor in model.graph.initializer if tensor.dims == [3 * 48, 48]} == {kind}
 
 
 def test_a_graph_that_loses_f1_gives_way(student, tmp_path, monkeypatch):
-    honest = exporting.int8_graph
-    nothing = {"ids": np.zeros((1, 1), np.int64), "lengths": np.ones(1, np.int64)}
-
-    def badly_quantised(fp32, _):
-        model = onnx.load_from_string(honest(fp32, iter([nothing])))
-        for tensor in model.graph.initializer:
-            if tensor.name.endswith(".step") and not tensor.dims:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(50), tensor.name))
-        return model.SerializeToString()
-
-    monkeypatch.setattr(exporting, "int8_graph", badly_quantised)
+    monkeypatch.setattr(span_graphs, "Int8Product", lambda low, high: Int8Product(1000 * low, 1000 * high))
     cpu = exporting.export(student, Decoder(0.4), TITLES[340:], TEXTS[:50], 0.002, Folder.at(tmp_path))["graphs"]["cpu"]
     assert (cpu["precision"], cpu["agreement"], [graph["precision"] for graph in cpu["refused"]]) == (
         "fp32",
@@ -129,7 +148,7 @@ def test_publishing_leaves_a_whole_model_wherever_it_is_cut_off(student, model_d
     new, target = Folder.at(tmp_path / "new"), Folder.at(tmp_path / "model")
     exporting.export(student, Decoder(0.7), TITLES[340:], TEXTS[:50], 1.0, new)
     write = Folder.write
-    for allowed in range(3):
+    for allowed in range(4):
         shutil.rmtree(target.path, ignore_errors=True)
         shutil.copytree(model_dir, target.path)
         budget = iter(range(allowed))

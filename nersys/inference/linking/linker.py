@@ -90,7 +90,7 @@ class Linker:
         ner: Predictor | None = None,
     ) -> None:
         self._featurizer, self._finder, self._strategy, self.ner = featurizer, finder, strategy, ner
-        self._threads = threads or usable_cores()
+        self.threads = threads or usable_cores()
         self._sessions = {part: open_session(graph, device) for part, graph in graphs.items()}
         self._entities: dict[Passage, Floats] = {}
         self.device = device_in_use(self._sessions["texts"])
@@ -143,7 +143,7 @@ class Linker:
         return [parse_document(record, f"Text {i}") for i, record in enumerate(records)]
 
     def link(self, texts: Sequence[Parsed]) -> list[dict[str, Any]]:
-        verdicts = in_threads(self.decide, [text.document for text in texts], self._threads)
+        verdicts = in_threads(self.decide, [text.document for text in texts], self.threads)
         return [
             {**record, "mention_data": list(map(_answered, record["mention_data"], found))}
             for (_, record), found in zip(texts, verdicts, strict=True)

@@ -1,0 +1,78 @@
+"""The heads that a student can have, as ONNX operators on a packed batch."""
+
+from __future__ import annotations
+
+from functools import singledispatch
+
+import numpy as np
+import torch
+
+from nersys.errors import NersysError
+from nersys.export.products import Product, array
+from nersys.graph.batch import Batch, Spans, span_sums
+from nersys.graph.builder import ORT, Value
+from nersys.nn.heads import Head, rope
+from nersys.nn.heads.global_pointer import GlobalPointer
+from nersys.nn.heads.two_step import TwoStep
+
+_BLOCK = 16  # queries that share one matrix product
+_NEVER = -1e30  # the logit of a span that runs past its window
+
+
+def _band_scores(projected: Value, batch: Batch, classes: int, size: int, band: int) -> Value:
+    """As `band_scores`, from [tokens, a query and a key for each class] to [classes, tokens, band]."""
+    graph = batch.graph
+    cos, sin = np.split(
+        array(rope(torch.tensor([1.0, 0.0]).repeat_interleave(size // 2).expand(batch.window, -1))), 2, 1
+    )
+    rotated = projected.reshape(0, 1, -1).op("RotaryEmbedding", batch.place.column(), cos, sin, domain=ORT)
+    rotated, blocks = rotated.reshape(-1, size), graph.arange(batch.size, _BLOCK).column()
+
+    def gathered(count: int, part: int) -> Value:
+        tokens = (blocks + np.arange(count)).minimum(batch.size - 1)
+        return rotated[tokens * (2 * classes) + (2 * np.arange(classes) + part)[:, None, None]]
+
+    square = gathered(_BLOCK, 0).op("FusedMatMul", gathered(_BLOCK + band, 1), transB=1, alpha=size**-0.5, domain=ORT)
+    # Reading a block with rows one longer shifts row i left by i.
+    rows = square.reshape(classes, 0, -1).op("Pad", [0, 0, 0, 0, 0, _BLOCK]).reshape(classes, -1, _BLOCK + band + 1)
+    return rows.op("Slice", [0, 0], graph.concat(batch.size.column(), [band]), [1, 2])
+
+
+def _past_the_end(batch: Batch, band: int) -> np.ndarray:
+    """[remaining tokens, band]: `_NEVER` for the spans that do not fit, else 0."""
+    return np.where(np.arange(band) < np.arange(batch.window + 1)[:, None], 0, _NEVER).astype(np.float32)
+
+
+@singledispatch
+def spans(head: Head, states: Value, batch: Batch, floor: Value, product: Product) -> Spans:
+    """As `head.candidates`."""
+    raise NersysError(f"A model with a {type(head).__name__} head cannot be exported.")
+
+
+@spans.register
+def _two_step(head: TwoStep, states: Value, batch: Batch, floor: Value, product: Product) -> Spans:
+    graph, states = batch.graph, product.narrow(states)
+    scores = _band_scores(
+        product(states, array(head.pointer.weight), array(head.pointer.bias)), batch, 1, head.size, head.band
+    )
+    prior = graph.constant(array(head.prior) + _past_the_end(batch, head.band))[batch.remaining]
+    entity = (scores.reshape(-1, head.band) + prior).op("Sigmoid")
+    likely = entity > floor
+    first, width = likely.coordinates()
+    last = first + width
+    opening, closing, inner = zip(*(np.split(array(x), 3) for x in (head.types.weight, head.types.bias)), strict=True)
+    mean = span_sums(product(states, *inner), first, last) / (width + 1).cast(np.float32).column()
+    types = product(states[first], *opening) + product(states[last], *closing) + mean
+    types = (types + graph.constant(array(head.width_types))[width]).op("Softmax")
+    return Spans(first, last, types * entity.op("Compress", likely.reshape(-1)).column())
+
+
+@spans.register
+def _global_pointer(head: GlobalPointer, states: Value, batch: Batch, floor: Value, product: Product) -> Spans:
+    projected = product(product.narrow(states), array(head.project.weight), array(head.project.bias))
+    scores = _band_scores(projected, batch, head.classes, head.size, head.band).op("Transpose", perm=[1, 2, 0])
+    probs = (scores + array(head.prior)).op("Softmax")
+    fits = batch.remaining.column() > np.arange(head.band)
+    first, width = (fits & (probs.op("Gather", 0, axis=2) + floor < 1.0)).coordinates()
+    found = probs.reshape(-1, head.classes)[first * head.band + width]
+    return Spans(first, first + width, found.op("Slice", [1], [head.classes], [1]))
