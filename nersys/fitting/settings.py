@@ -38,6 +38,11 @@ def hardware_preset() -> str:
     return "gpu" if torch_has_cuda() else "cpu"
 
 
+def _asks_for_a_gpu(settings: Mapping[str, object]) -> bool:
+    """An autoscaling cluster shows no GPU until one is asked for."""
+    return bool(settings.get("resources.accelerator")) or settings.get("resources.device") == "cuda"
+
+
 def _absolute(config: RunConfig) -> RunConfig:
     """Local paths that still hold when a later command, or a worker, starts in another folder."""
 
@@ -99,7 +104,7 @@ class Request:
         if self.task == "link" and (self.previous or self.additions):
             raise NersysError("A linking run takes neither an earlier run nor additions.")
         layers = [read_yaml(self.config) if self.config else {}, self.overrides]
-        named = {key for layer in layers for key, _ in flatten(layer)}
+        named = {key: value for layer in layers for key, value in flatten(layer)}
         config: RunConfig
         if self.previous:
             if self.preset or os.path.realpath(Folder.at(self.previous).path) == os.path.realpath(out.path):
@@ -108,12 +113,14 @@ class Request:
         elif (
             out.has(MARKER)
             and (stored := run.config())
-            and not (self.preset or named & {"data.train", "data.unlabeled"})
+            and not (self.preset or named.keys() & {"data.train", "data.unlabeled"})
         ):
             origin = out.file(CONFIG)
             config = override(_DEFAULTS[self.task], parse_yaml(stored, origin))
         else:
-            if not (preset := self.preset):  # a run keeps the first choice, whichever machine repeats the command
+            if not (
+                preset := self.preset or ("gpu" if _asks_for_a_gpu(named) else None)
+            ):  # a run keeps the first choice, whichever machine repeats the command
                 preset = chosen = run.marker.get("hardware_preset") or hardware_preset()
             origin, config = f"preset {preset}", preset_config(preset, _DEFAULTS[self.task])
         for layer in layers:
