@@ -55,6 +55,7 @@ class SearchResult(Result):
     winner: int
     params: dict[str, Setting]
     default: dict[str, Setting]
+    recipes: NotRequired[list[int]]  # the trials whose settings the folds take in turn, the winner first
     challenger: int
     gain: Gain | None
     trials: list[TrialResult]

@@ -21,6 +21,7 @@ from nersys.storage import Folder
 
 STUDY = "nersys"
 _RANDOM_TRIALS = 6
+_FEWEST_FOR_IMPORTANCES, _TRIALS_A_SETTING = 12, 3
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Study:
         return {
             "winner": winner.number,
             "params": winner.params,
+            "recipes": self._recipes(winner, complete),
             "default": self.space.default_values(),
             "challenger": best.number,
             "gain": Gain(value=gain.value, low=gain.low, high=gain.high) if gain else None,
@@ -118,10 +120,19 @@ class Study:
             "importances": self._importances(),
         }
 
+    def _recipes(self, winner: Trial, complete: list[Trial]) -> list[int]:
+        """Recipes that dev cannot tell apart make different mistakes, which an ensemble of them evens out."""
+        chosen = [winner]
+        for trial in sorted(complete, key=lambda trial: -trial.f1):
+            is_new = all(trial.params != other.params for other in chosen)
+            if is_new and bootstrap(np.array(trial.counts), np.array(winner.counts)).high >= 0:
+                chosen.append(trial)
+        return [trial.number for trial in chosen[: self.space.config.tune.recipes]]
+
     def _importances(self) -> dict[str, float]:
         """By dev F1 at the last evaluation that every trial reached, so that pruned trials count too."""
         trials = [trial for trial in self.to_optuna().trials if trial.value is not None]
-        if len(trials) < 3:
+        if len(trials) < max(_FEWEST_FOR_IMPORTANCES, _TRIALS_A_SETTING * len(self.distributions)):
             return {}
         reached = min(len(trial.intermediate_values) for trial in trials)
         study = optuna.create_study(direction="maximize")

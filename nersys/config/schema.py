@@ -121,6 +121,8 @@ class TuneConfig(Node):
     """Epochs of a trial. Default: `train.epochs`."""
     reduction: Annotated[int, Field(ge=2)] = 3
     """ASHA lets one trial in this many pass a rung."""
+    recipes: Annotated[PositiveInt, ADDED] = 1
+    """The folds take turns with this many of the best recipes, but none that is clearly worse than the winner."""
     fewest_dev: Annotated[NonNegativeInt, ADDED] = 0
     """Skip the search if dev has fewer texts than this, since a trial could hardly win beyond chance."""
 

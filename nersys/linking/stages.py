@@ -196,7 +196,7 @@ class LinkStudent(Student[LinkFolds]):
         return partial(
             student_task,
             teachers.shared(context),
-            self.recipe_after(self.folds.winner(context)),
+            self.recipe_after(self.folds.recipes(context)[0]),
             context.encoder(teachers.encoders[0]),
             context.folder(self.cleaning).read_table(OUT_OF_FOLD),
             self.gold_weight,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -86,23 +87,24 @@ class Folds[T: Teachers](Stage[FoldsResult]):
         Gives the right, predicted and gold answers for each training text out of fold, and the ensemble's on dev.
         """
 
-    def winner(self, context: Context) -> Finetuning:
-        search = self.search
-        return override(search.space.config, context.result(search)["params"]).train if search else self.recipe
+    def recipes(self, context: Context) -> list[Finetuning]:
+        """Those that the folds take in turn, the search's winner first."""
+        if not self.search:
+            return [self.recipe]
+        result = context.result(self.search)
+        params = {trial["number"]: trial["params"] for trial in result["trials"]}
+        chosen = result.get("recipes", [result["winner"]])
+        return [override(self.search.space.config, params[number]).train for number in chosen]
 
     def run(self, context: Context) -> FoldsResult:
         from nersys.cluster.events import Event
         from nersys.cluster.finetuning import RESULT, FoldJob
         from nersys.cluster.launch import run_jobs
 
-        setup, recipe, out, resources = (
-            self.teachers.setup(context),
-            self.winner(context),
-            context.out,
-            context.resources,
-        )
+        setup, out, resources = self.teachers.setup(context), context.out, context.resources
+        recipes = zip(range(self.count), itertools.cycle(self.recipes(context)), strict=False)
         fold_of = assign_folds(setup.train, self.count, setup.seed)
-        jobs = [FoldJob(i, setup, recipe, (fold_of == i).tolist(), out / f"fold-{i}") for i in range(self.count)]
+        jobs = [FoldJob(i, setup, recipe, (fold_of == i).tolist(), out / f"fold-{i}") for i, recipe in recipes]
         with context.progress(len(jobs)):
             pending = [job for job in jobs if not job.out.has(RESULT)]
             for name in {job.name for job in jobs} - {job.name for job in pending}:

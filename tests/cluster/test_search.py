@@ -15,7 +15,9 @@ from nersys.config.space import Space
 from nersys.data.decoding import Decoder
 from nersys.ner.bodies.base import Features
 from nersys.ner.config import Config
+from nersys.ner.stages.training import SpanFolds
 from nersys.ner.task import teacher_task
+from nersys.pipeline.teachers import Search
 from nersys.storage import Folder
 from tests.helpers import COMPACT, PLAIN, SCHEMA, TITLES
 
@@ -91,3 +93,26 @@ def test_a_conditional_key_is_drawn_only_where_it_applies(tmp_path):
         ("fgm", False),
         ("pgd", True),
     }
+
+
+def test_the_folds_take_the_best_different_recipes_but_none_that_is_clearly_worse(tmp_path):
+    study = study_of(tmp_path, "train.lr: {low: 1e-4, high: 1e-2}", **{"tune.recipes": 4})
+    even, rates = [[3, 5, 5]] * 100, [None, 1e-3, 2e-3, 2e-3, 3e-3]
+    counts = [even, [[2, 5, 5]] * 100, *([[4, 5, 5]] * n + [[2, 5, 5]] * 2 + even[n + 2 :] for n in (1, 1, 3))]
+    for number, (rate, found) in enumerate(zip(rates, counts, strict=True)):
+        f1 = sum(right for right, *_ in found) / 500
+        study.trials[number] = Trial(number, {"train.lr": rate} if rate else {}, "COMPLETE", [{"f1": f1}], found)
+    verdict = study.verdict()
+    assert verdict["recipes"] == [0, 4, 2]
+    folds = SpanFolds(None, None, Search(None, study.space), 5)
+    recipes = folds.recipes(SimpleNamespace(result=lambda _: verdict))
+    assert [recipe.lr for recipe in recipes] == [Config().train.lr, 3e-3, 2e-3]
+
+
+@pytest.mark.parametrize(("trials", "wanted"), [(11, []), (12, ["train.lr", "train.clip"])])
+def test_importances_need_enough_trials(tmp_path, trials, wanted):
+    study = study_of(tmp_path, "train.clip: {low: 0.5, high: 2.0}\ntrain.lr: {low: 1e-4, high: 1e-2}")
+    for number in range(trials):
+        params = {"train.lr": 1e-3 + 8e-4 * number, "train.clip": 1 + number % 2 / 2}
+        study.trials[number] = Trial(number, params, "COMPLETE", [{"f1": number / 20}], [[1, 2, 2]])
+    assert list(study.verdict()["importances"]) == wanted
