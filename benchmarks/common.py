@@ -63,12 +63,15 @@ def encoder(work: Path, layers: int | None) -> Pretrained:
 
 
 def vector_kinds(recipe: Recipe) -> list[str]:
-    return [stage.kind for stage in recipe.needs(Sources(None, None, VectorsConfig(), [], 0))]
+    return [stage.kind for stage in recipe.needs(Sources(None, None, VectorsConfig(), [], 128, 0))]
 
 
 def features(run: Path, recipe: Recipe) -> Features:
     """The vectors that `recipe` needs, from a finished run."""
-    return Features({kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in vector_kinds(recipe)})
+    return Features(
+        {kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in vector_kinds(recipe)},
+        encoder=Folder.at(run / "pretrain/base/encoder"),
+    )
 
 
 def now() -> float:

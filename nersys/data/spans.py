@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -37,6 +37,14 @@ def are_whole(records: Sequence[Record], labels: Sequence[str]) -> Bools:
     """[records, labels]: whether a title is known to hold no entity of a type beyond its spans."""
     rows = [[not record.partial or label in record.whole_for for label in labels] for record in records]
     return np.array(rows, np.bool_).reshape(len(records), len(labels))
+
+
+def judged(records: Sequence[Record], predicted: Iterable[Collection[Span]]) -> list[list[Span]]:
+    """The predictions that a score counts. Those of a type that a title is silent on count only if they are right."""
+    return [
+        [span for span in spans if not record.whole_for or span.label in record.whole_for or span in record.spans]
+        for record, spans in zip(records, predicted, strict=True)
+    ]
 
 
 class Mention(TypedDict):

@@ -16,6 +16,8 @@ from nersys.errors import NersysError
 if TYPE_CHECKING:
     from nersys.config.schema import RunConfig
 
+FEWEST_DEV = 100  # titles, below which a difference in F1 is mostly chance
+
 
 class _Text(Protocol):
     @property

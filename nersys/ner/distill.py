@@ -16,7 +16,7 @@ from nersys.data.spans import Record, SpanTable, are_whole
 from nersys.data.splits import turns
 from nersys.data.tables import from_table, to_table
 from nersys.ner.bodies.base import Features
-from nersys.ner.config import Config, DistillConfig
+from nersys.ner.config import DistillConfig, Recipe
 from nersys.ner.model import SpanModel
 from nersys.ner.schema import Schema
 from nersys.ner.task import SpanTask, examples_for
@@ -64,7 +64,9 @@ def student_shards(
 
 
 def student_task(
-    config: Config,
+    recipe: Recipe,
+    config: DistillConfig,
+    seed: int,
     schema: Schema,
     decoder: Decoder,
     pretrained: Pretrained,
@@ -76,7 +78,7 @@ def student_task(
     features: Features,
 ) -> SpanTask:
     """The vocabulary comes from `real` titles, because recombined ones would leave no character rare."""
-    texts = [record.text for record in train] + real.first(config.distill.titles).sample(_VOCABULARY_TITLES)
-    model = SpanModel.start(config.student, schema, pretrained, texts, features)
-    shards = student_shards(model, train, out_of_fold, soft, config.distill)
-    return SpanTask(model, shards, dev, decoder, config.seed, features)
+    texts = [record.text for record in train] + real.first(config.titles).sample(_VOCABULARY_TITLES)
+    model = SpanModel.start(recipe, schema, pretrained, texts, features)
+    shards = student_shards(model, train, out_of_fold, soft, config)
+    return SpanTask(model, shards, dev, decoder, seed, features)

@@ -13,6 +13,7 @@ from nersys.data.spans import Ints, SpanTable
 from nersys.data.tokenizer import Tokenizer
 from nersys.data.traditional import with_traditional
 from nersys.data.windows import find_spans, from_candidates
+from nersys.migrations.runs import upgrade_network
 from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.bodies.network import BodyNetwork
 from nersys.ner.config import Recipe
@@ -44,7 +45,9 @@ class SpanModel(Network):
         texts: Sequence[str],
         features: Features | None = None,
     ) -> SpanModel:
-        body, tokenizer, words = recipe.body.network().start(recipe.body, pretrained, texts, features or Features())
+        features = features or Features()
+        body, tokenizer, words = recipe.body.network().start(recipe.body, pretrained, texts, features)
+        body.attach(features)
         return cls(recipe, schema, body, with_traditional(tokenizer), words)
 
     def forward(
@@ -86,10 +89,11 @@ class SpanModel(Network):
         folder.write_json("network.json", {**description, "transformer": self.body.transformer(), "words": self.words})
 
     @classmethod
-    def load(cls, folder: Folder) -> SpanModel:
-        saved = folder.read_json("network.json")
-        recipe, tokenizer, words = Recipe(**saved["recipe"]), Tokenizer(**saved["tokenizer"]), saved.get("words", ())
+    def load(cls, folder: Folder, features: Features | None = None) -> SpanModel:
+        saved = upgrade_network(folder.read_json("network.json"))
+        recipe, tokenizer, words = Recipe(**saved["recipe"]), Tokenizer(**saved["tokenizer"]), saved["words"]
         body = recipe.body.network().blank(recipe.body, tokenizer, words, saved["transformer"])
+        body.attach(features or Features())
         model = cls(recipe, Schema(**saved["schema"]), body, tokenizer, words)
         model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
         return model.eval()

@@ -13,7 +13,8 @@ from torch import Tensor
 from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Floats, Ints, Record, SpanTable, are_partial, are_whole
+from nersys.data.spans import Floats, Ints, Record, SpanTable, are_partial, are_whole, judged
+from nersys.data.splits import FEWEST_DEV
 from nersys.data.tables import to_table
 from nersys.ner.augmentation import Augmenter
 from nersys.ner.bodies.base import Features
@@ -90,7 +91,8 @@ class SpanTask(Supervised[Record, Batch]):
 
     def dev_can_select(self) -> bool:
         # The best agreement with word lists comes from learning them by heart.
-        return all(not record.partial or record.whole_for for record in self.dev)
+        labelled = all(not record.partial or record.whole_for for record in self.dev)
+        return labelled and len(self.dev) >= FEWEST_DEV
 
     def has_second_round(self) -> bool:
         return bool(self.model.recipe.pseudo.titles)
@@ -109,12 +111,7 @@ class SpanTask(Supervised[Record, Batch]):
     def dev_counts(self) -> Ints:
         candidates = self.model.find([record.text for record in self.dev], self.decoder.threshold)
         predicted = self.decoder(candidates).to_spans(len(self.dev), self.model.schema.labels)
-        # What a title is silent on cannot count against the model.
-        judged = [
-            [span for span in spans if not record.whole_for or span.label in record.whole_for or span in record.spans]
-            for record, spans in zip(self.dev, predicted, strict=True)
-        ]
-        return title_counts([record.spans for record in self.dev], judged)
+        return title_counts([record.spans for record in self.dev], judged(self.dev, predicted))
 
     def predictions(self, records: Sequence[Record]) -> pa.Table:
         texts = [record.text for record in records]

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
-from nersys.data.mistakes import KINDS, confusions, mistakes
-from nersys.data.scoring import SpanLists, bootstrap, score, title_counts
-from nersys.data.spans import Record, Span
 from nersys.report import plots
-from nersys.report.summary import check_rows, comparison_rows, score_rows, search_line, summary_rows
+from nersys.report.summary import check_rows, comparison_rows, search_line, summary_rows
+from nersys.results import RunResults, SearchResult
 
-_WORST_TITLES = 20
-_MOST_ROWS = 80  # in a plot of types
+MOST_ROWS = 80  # in a plot of types
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nersys.report"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
@@ -30,29 +26,20 @@ class Piece(NamedTuple):
     right: bool = False
 
 
-def _pieces(text: str, spans: Collection[Span], others: Collection[Span]) -> list[Piece]:
-    """The text cut at the spans, each marked as right if `others` has it too. An overlapping span repeats its text."""
-    pieces, reached = [], 0
-    for span in sorted(spans):
-        pieces += [Piece(text[reached : span.start]), Piece(text[span.start : span.end], span.label, span in others)]
-        reached = max(reached, span.end)
-    return [*pieces, Piece(text[reached:])]
-
-
-def _data_section(found: dict[str, Any]) -> dict[str, Any]:
+def data_section(found: Mapping[str, Any]) -> dict[str, Any]:
     files = found["files"]
     types = sum((Counter(file["types"]) for file in files), Counter[str]())
     figures = [
         plots.histograms("Text length", {file["file"]: file["text_lengths"] for file in files}, "titles"),
         plots.histograms("Entity length", {f["file"]: f["entity_lengths"] for f in files if f["entities"]}, "entities"),
-        plots.bars("Label frequency", dict(types.most_common(_MOST_ROWS)), "entities"),
+        plots.bars("Label frequency", dict(types.most_common(MOST_ROWS)), "entities"),
     ]
     conflicts = [text for file in files for text in file["conflict_examples"]]
     return {"rows": check_rows(found), "warnings": found["warnings"], "figures": figures, "conflicts": conflicts}
 
 
-def check_page(found: dict[str, Any]) -> str:
-    return TEMPLATES.get_template("check.html").render(data=_data_section(found))
+def check_page(found: Mapping[str, Any]) -> str:
+    return TEMPLATES.get_template("check.html").render(data=data_section(found))
 
 
 def explanation_page(explanations: Sequence[tuple[str, str, Sequence[tuple[str, float]]]]) -> str:
@@ -65,9 +52,9 @@ def explanation_page(explanations: Sequence[tuple[str, str, Sequence[tuple[str, 
     return TEMPLATES.get_template("explain.html").render(explanations=shaded)
 
 
-def _curves(results: dict[str, Any]) -> list[Markup]:
-    phases = {name.upper(): results[key] for name in ("dapt", "tapt") if (key := f"pretrain/{name}") in results}
-    mlm = {name: [{"step": 0, "mlm_loss": r["mlm_loss_before"]}, *r["history"]] for name, r in phases.items()}
+def _curves(results: RunResults) -> list[Markup]:
+    phases = {"DAPT": results.get("pretrain/dapt"), "TAPT": results.get("pretrain/tapt")}
+    mlm = {name: [{"step": 0, "mlm_loss": r["mlm_loss_before"]}, *r["history"]] for name, r in phases.items() if r}
     folds = {f"fold-{i}": fold["history"] for i, fold in enumerate(results["folds"]["folds"])}
     student = {"student": results["student"]["history"]}
     return [
@@ -77,7 +64,7 @@ def _curves(results: dict[str, Any]) -> list[Markup]:
     ]
 
 
-def _search(tune: dict[str, Any]) -> dict[str, Any]:
+def _search(tune: SearchResult) -> dict[str, Any]:
     def shown(value: Any) -> str:
         return f"{value:.3g}" if isinstance(value, float) else "" if value is None else str(value)
 
@@ -92,37 +79,7 @@ def _search(tune: dict[str, Any]) -> dict[str, Any]:
     return {"verdict": search_line(tune), "rows": rows, "figures": figures}
 
 
-def _of_type(spans: SpanLists, label: str) -> SpanLists:
-    return [[span for span in title if span.label == label] for title in spans]
-
-
-def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
-    gold = [record.spans for record in dev]
-    scores = score(gold, predicted)
-    by_type = {
-        label: bootstrap(title_counts(_of_type(gold, label), _of_type(predicted, label)))
-        for label in scores["per_type"]
-    }
-    everything = [*by_type.values(), bootstrap(title_counts(gold, predicted))]
-    ends = ["95% interval of F1", *(f"{low:.3f} to {high:.3f}" for _, low, high in everything)]
-    found = [list(mistakes(*pair)) for pair in zip(gold, predicted, strict=True)]
-    kinds = Counter(mistake.kind for title in found for mistake in title)
-    worst = [i for i in sorted(range(len(dev)), key=lambda i: -len(found[i]))[:_WORST_TITLES] if found[i]]
-    confused = {f"{a} → {b}": count for (a, b), count in confusions(gold, predicted).most_common(15)}
-    return {
-        "rows": [[*row, end] for row, end in zip(score_rows(scores), ends, strict=True)],
-        "figure": plots.intervals("F1 by type", dict(itertools.islice(by_type.items(), _MOST_ROWS))),
-        "figures": [
-            plots.bars("Errors by kind", {kind: kinds[kind] for kind in KINDS}, "errors"),
-            plots.bars("Type confusions, gold → predicted", confused, "entities"),
-        ],
-        "worst": [
-            (_pieces(dev[i].text, gold[i], predicted[i]), _pieces(dev[i].text, predicted[i], gold[i])) for i in worst
-        ],
-    }
-
-
-def render_run(template: str, results: dict[str, Any], **findings: Any) -> str:
+def render_run(template: str, results: RunResults, **findings: Any) -> str:
     """The sections that every run's report has, and then the task's own."""
     folds = results["folds"]["folds"]
     spread = {f"fold-{i}": [fold["held_out_f1"], *fold["held_out_interval"]] for i, fold in enumerate(folds)}
@@ -134,9 +91,3 @@ def render_run(template: str, results: dict[str, Any], **findings: Any) -> str:
         search=_search(results["tune"]) if "tune" in results else None,
         **findings,
     )
-
-
-def run_page(results: dict[str, Any], dev: Sequence[Record], predicted: SpanLists) -> str:
-    """The report of a finished extraction run. `predicted` is what its exported model finds in `dev`."""
-    data = {**_data_section(results["data"]["check"]), "warnings": results["data"]["notes"]}
-    return render_run("ner.html", results, accuracy=_accuracy(dev, predicted), data=data)

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Mapping
 from typing import Any
 
+from nersys.data.splits import FEWEST_DEV
+from nersys.results import ComparisonResult, FoldResult, GraphResult, RunResults, SearchResult, TrainingResult
 
-def _size(model: dict[str, Any]) -> list[str]:
+
+def decimals(titles: int) -> int:
+    """Of an F1 on that many titles: one more than its interval makes sure of."""
+    return 2 if titles < FEWEST_DEV else 3 if titles < 10_000 else 4
+
+
+def _size(model: TrainingResult | GraphResult) -> list[str]:
     speed = model.get("titles_a_second")
     return [f"{model['bytes'] / 1e6:.1f} MB", f"{speed:,.0f}" if speed else ""]
 
 
-def summary_rows(results: dict[str, Any]) -> list[list[str]]:
+def summary_rows(results: RunResults) -> list[list[str]]:
     """A header, and a row for each model that the run has made so far."""
+
+    def shown(f1: float, split: str = "dev") -> str:
+        return f"{f1:.{decimals(results['data']['counts'][split])}f}"
+
     folds, agreement = results["folds"], "agreement" in results["data"]
     dev = "dev (agreement with the lists)" if agreement else "dev (used for selection)"
     train = "train, out of fold" + " (agreement with the lists)" * agreement
@@ -20,25 +33,24 @@ def summary_rows(results: dict[str, Any]) -> list[list[str]]:
     teacher = folds["folds"][0]
     rows = [
         ["Model", "Scored on", "F1", "Size", "Titles/s, one core or GPU"],
-        ["Folds", train, f"{folds['out_of_fold_f1']:.4f}", "", ""],
-        ["Folds, mean", dev, f"{statistics.mean(scores):.4f} ± {statistics.stdev(scores):.4f}", *_size(teacher)],
-        ["Ensemble", dev, f"{folds['ensemble_f1']:.4f}", "", ""],
+        ["Folds", train, shown(folds["out_of_fold_f1"], "train"), "", ""],
+        ["Folds, mean", dev, f"{shown(statistics.mean(scores))} ± {shown(statistics.stdev(scores))}", *_size(teacher)],
+        ["Ensemble", dev, shown(folds["ensemble_f1"]), "", ""],
     ]
     if student := results.get("student"):
-        rows.append(["Student", dev, f"{student['f1']:.4f}", *_size(student)])
-    for target, graph in results.get("export", {}).get("graphs", {}).items():
+        rows.append(["Student", dev, shown(student["f1"]), *_size(student)])
+    graphs = results["export"]["graphs"] if "export" in results else {}
+    for target, graph in graphs.items():
         where = "" if graph["scored_on"] == target else ", checked on a CPU"
         rows.append(
-            [f"Exported {graph['precision']} ({target.upper()}{where})", dev, f"{graph['f1']:.4f}", *_size(graph)]
+            [f"Exported {graph['precision']} ({target.upper()}{where})", dev, shown(graph["f1"]), *_size(graph)]
         )
     if test := results.get("test"):
-        rows.append(
-            [f"Exported {results['export']['graphs']['cpu']['precision']} (CPU)", "test", f"{test['f1']:.4f}", "", ""]
-        )
+        rows.append([f"Exported {graphs['cpu']['precision']} (CPU)", "test", shown(test["f1"], "test"), "", ""])
     return rows
 
 
-def comparison_rows(comparison: dict[str, Any]) -> list[list[str]]:
+def comparison_rows(comparison: ComparisonResult) -> list[list[str]]:
     rows = [["Titles new to the old model", "Types", "Old F1", "New F1", "Paired 95% interval of the gain"]]
     for found in comparison["scores"]:
         scores = f"{found['old']:.4f}", f"{found['new']:.4f}", "{:+.4f} to {:+.4f}".format(*found["interval"])
@@ -46,15 +58,16 @@ def comparison_rows(comparison: dict[str, Any]) -> list[list[str]]:
     return rows if comparison["scores"] else [["No wholly labelled dev or test title is new to the old model."]]
 
 
-def score_rows(scores: dict[str, Any]) -> list[list[str]]:
+def score_rows(scores: Mapping[str, Any], places: int = 4) -> list[list[str]]:
     named = [*scores["per_type"].items(), ("All (micro)", scores)]
     rows = [
-        [name, *(f"{s[key]:.4f}" for key in ("precision", "recall", "f1")), f"{s['support']:,}"] for name, s in named
+        [name, *(f"{s[key]:.{places}f}" for key in ("precision", "recall", "f1")), f"{s['support']:,}"]
+        for name, s in named
     ]
     return [["Type", "Precision", "Recall", "F1", "Gold"], *rows]
 
 
-def link_rows(scores: dict[str, Any]) -> list[list[str]]:
+def link_rows(scores: Mapping[str, Any]) -> list[list[str]]:
     names = {
         "f1": "F1",
         "in_kb_accuracy": "Accuracy on mentions that are in the KB",
@@ -68,7 +81,7 @@ def link_rows(scores: dict[str, Any]) -> list[list[str]]:
     return [["Measure", "Score"], *rows, *counts]
 
 
-def check_rows(found: dict[str, Any]) -> list[list[str]]:
+def check_rows(found: Mapping[str, Any]) -> list[list[str]]:
     rows = [["File", "Records", "Entities", "Types", "Longest title", "Duplicates", "Conflicting"]]
     for file in found["files"]:
         longest = max(map(int, file["text_lengths"]), default=0)
@@ -77,15 +90,17 @@ def check_rows(found: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def search_line(tune: dict[str, Any]) -> str:
+def search_line(tune: SearchResult) -> str:
     line = f"trial {tune['winner']} wins with {tune['params']}" if tune["winner"] else "the default recipe stays"
     if gain := tune["gain"]:
         line += f"; the best other trial differs from the default by {gain['value']:+.4f} F1"
         line += f" (paired 95% interval {gain['low']:+.4f} to {gain['high']:+.4f})"
+    if len(recipes := tune.get("recipes", [])) > 1:
+        line += f"; the folds take trials {', '.join(map(str, recipes))} in turn"
     failed = [trial for trial in tune["trials"] if trial["error"]]
     return line + (f"; {len(failed)} failed, the first with: {failed[0]['error']}" if failed else "")
 
 
-def fold_line(fold: dict[str, Any]) -> str:
+def fold_line(fold: FoldResult) -> str:
     awp = "AWP was off" if fold["awp_step"] is None else f"AWP began at step {fold['awp_step']} of {fold['steps']}"
-    return f"out-of-fold F1 {fold['held_out_f1']:.4f}, dev F1 {fold['f1']:.4f}; {awp}"
+    return f"out-of-fold F1 {fold['held_out_f1']:.3f}, dev F1 {fold['f1']:.3f}; {awp}"

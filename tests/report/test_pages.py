@@ -4,7 +4,8 @@ import pytest
 
 from nersys.data.checks import Contents, check
 from nersys.data.spans import Record, Span
-from nersys.report.pages import check_page, run_page
+from nersys.ner.report import run_page
+from nersys.report.pages import check_page
 from tests.processes import open_in_browser
 
 MARKUP = "<script>document.title='ran'</script><img src=x>"
@@ -22,14 +23,14 @@ def results():
     tune = {"trials": trials, "winner": 0, "challenger": 1, "default": {}, "importances": {"train.lr": 1.0}}
     folds = [{**model, "held_out_f1": 0.5, "held_out_interval": [0.4, 0.6]}] * 2
     return {
-        "data": {"check": FOUND, "notes": [MARKUP]},
+        "data": {"check": FOUND, "notes": [MARKUP], "counts": {"train": 9, "dev": 1, "unlabeled": 0}},
         "tune": {**tune, "gain": {"value": 0.0, "low": -0.1, "high": 0.1}},
         "folds": {"folds": folds, "out_of_fold_f1": 0.5, "ensemble_f1": 0.5},
         "student": model,
     }
 
 
-PAGES = {"check": lambda: check_page(FOUND), "run": lambda: run_page(results(), DEV, [[Span(0, 2, "产品")]])}
+PAGES = {"check": lambda: check_page(FOUND), "run": lambda: run_page(results(), DEV, [[Span(0, 2, "产品")]], 6)}
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -48,3 +49,9 @@ def test_the_report_in_a_browser(tmp_path):
     assert '<mark class="wrong">华为<small>品牌&lt;b&gt;$x$</small></mark>' in dom
     assert ">品牌&lt;b&gt;$x$ → 产品</text>" in dom
     assert dom.count("<svg") == 11
+
+
+def test_the_report_opens_with_advice_and_scores_that_claim_no_more_than_dev_shows():
+    page = PAGES["run"]()
+    assert re.findall("<h2>(.*)</h2>", page)[:3] == ["What to do next", "Scores by type on dev", "Teachers and student"]
+    assert "<td>0.50</td>" in page and not re.search(r"<td>0\.\d{3}", page.partition("<h2>Training")[0])

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from nersys.ner.bodies.base import Body
 
-NAMES = ("encoder", "compact", "ngram", "lstm", "flat", "lattice")
+NAMES = ("encoder", "compact", "ngram", "contextual", "lstm", "flat", "lattice")
 
 
 def _settings(name: str) -> type[Body]:

@@ -6,7 +6,7 @@ import builtins
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nersys.config.node import Node
 from nersys.data.corpus import Corpus
@@ -26,6 +26,8 @@ class Features:
     vectors: Mapping[str, Folder] = field(default_factory=dict)  # the folders of the stages that it needs, by kind
     dictionaries: WordLists = ()
     unlabeled: Corpus | None = None
+    encoder: Folder | None = None
+    shared: dict[str, Any] = field(default_factory=dict)  # what the models in one process load once, by kind
 
 
 class Body(Node):

@@ -46,6 +46,9 @@ class BodyNetwork(nn.Module):
         body.characters.weight.data[1:] = torch.tensor(characters.values)
         return Started(body, tokenizer, words)
 
+    def attach(self, features: Features) -> None:
+        """Take what it reads at each step but does not save."""
+
     def transformer(self) -> dict[str, Any] | None:
         """The settings of the transformer in it, which `blank` gets back."""
         return None

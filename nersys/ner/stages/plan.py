@@ -37,7 +37,9 @@ def plan(config: Config, inputs: Inputs, space: Space | None) -> Plan:
         return Plan(inputs.facts, {"pretrain": pretrain})
 
     encoder = tapt or dapt or base
-    sources = Sources(_texts(config, inputs, unlabeled), encoder, config.vectors, inputs.held_out, config.seed)
+    sources = Sources(
+        _texts(config, inputs, unlabeled), encoder, config.vectors, inputs.held_out, base.window, config.seed
+    )
     recipes = cast(list[Recipe], [config.train, *(space.recipes() if space else ())])
     needs, student_needs = (Needs.of(r, sources, inputs.dictionaries, unlabeled) for r in (recipes, [config.student]))
     teachers = SpanTeachers(config.seed, config.resources.precision, data, inputs.schema, base, encoder, needs)

@@ -78,7 +78,7 @@ class Comparison(Stage[ComparisonResult]):
 class SpanReport(Report[SpanExport]):
     def page(self, model: Folder, results: RunResults) -> str:
         from nersys.inference.predictor import Predictor
-        from nersys.report.pages import run_page
+        from nersys.ner.report import run_page
 
-        dev = self.export.dev
-        return run_page(results, dev, Predictor.load(model, "cpu").spans(record.text for record in dev))
+        dev, epochs = self.export.dev, self.export.student.recipe.epochs
+        return run_page(results, dev, Predictor.load(model, "cpu").spans(record.text for record in dev), epochs)

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Ints, Record, SpanTable, are_whole
+from nersys.data.spans import Ints, Record, SpanTable, are_whole, judged
 from nersys.data.tables import from_table, to_table
 from nersys.ner.bodies.base import Features, WordLists
-from nersys.ner.config import Config, DistillConfig, Recipe
+from nersys.ner.config import DistillConfig, Recipe
 from nersys.ner.schema import Schema
 from nersys.ner.stages.data import Data, Shards
 from nersys.ner.stages.vectors import Sources, VectorStage
@@ -55,9 +55,10 @@ class Needs:
             unlabeled if any(recipe.pseudo.titles for recipe in recipes) else None,
         )
 
-    def features(self, context: Context) -> Features:
+    def features(self, context: Context, encoder: AnyStage) -> Features:
         folders = {stage.kind: context.folder(stage) for stage in self.vectors}
-        return Features(folders, self.dictionaries, context.corpus(self.unlabeled) if self.unlabeled else None)
+        unlabeled = context.corpus(self.unlabeled) if self.unlabeled else None
+        return Features(folders, self.dictionaries, unlabeled, context.encoder(encoder).folder)
 
     def weights(self, context: Context, base: Encoder) -> int:
         return context.result(base)["parameters"] if self.trains_encoder else _SMALL_NETWORK
@@ -75,7 +76,9 @@ class SpanTeachers(Teachers):
         from nersys.cluster.finetuning import Setup
         from nersys.ner.task import teacher_task
 
-        teacher = partial(teacher_task, self.schema, Decoder(TRAINING_THRESHOLD), self.needs.features(context))
+        teacher = partial(
+            teacher_task, self.schema, Decoder(TRAINING_THRESHOLD), self.needs.features(context, self.encoder)
+        )
         encoders, data = [context.encoder(self.encoder)], self.data
         return Setup(teacher, encoders, data.train, data.dev, self.seed, context.checkpoint_minutes, context.reporter)
 
@@ -85,7 +88,7 @@ class SpanTeachers(Teachers):
     def loader(self, context: Context) -> Callable[[Folder], Network]:
         from nersys.ner.model import SpanModel
 
-        return SpanModel.load
+        return partial(SpanModel.load, features=self.needs.features(context, self.encoder))
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,8 @@ class SpanFolds(Folds[SpanTeachers]):
         decoder = self.decoder(out)
 
         def counts(records: Sequence[Record], candidates: SpanTable) -> Ints:
-            return title_counts([r.spans for r in records], decoder(candidates).to_spans(len(records), labels))
+            found = decoder(candidates).to_spans(len(records), labels)
+            return title_counts([record.spans for record in records], judged(records, found))
 
         return counts(data.train, out_of_fold), counts(data.dev, SpanTable.mean(dev, len(jobs)))
 
@@ -141,7 +145,9 @@ class SpanStudent(Student[SpanFolds]):
         teachers, folds = self.folds.teachers, context.folder(self.folds)
         return partial(
             student_task,
-            Config(student=self.recipe, distill=self.distill, seed=teachers.seed),
+            self.recipe,
+            self.distill,
+            teachers.seed,
             teachers.schema,
             self.folds.decoder(folds),
             context.encoder(teachers.encoder),
@@ -150,5 +156,5 @@ class SpanStudent(Student[SpanFolds]):
             self.folds.out_of_fold(folds),
             context.corpus(self.labels),
             context.corpus(self.unlabeled),
-            self.needs.features(context),
+            self.needs.features(context, teachers.encoder),
         )

@@ -37,6 +37,7 @@ class Sources:
     encoder: AnyStage  # whichever pretraining leaves
     config: VectorsConfig
     held_out: list[str]
+    window: int
     seed: int
 
     def word2vec(self, kind: str) -> Word2Vec:

@@ -1,0 +1,77 @@
+"""Teachers that read the encoder's stored states."""
+
+import numpy as np
+import pytest
+import torch
+
+from nersys.ner.bodies.base import Features
+from nersys.ner.bodies.contextual.reader import Reader
+from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
+from nersys.ner.model import SpanModel
+from nersys.storage import Folder
+from tests.helpers import NGRAM, PLAIN, SCHEMA, TITLES, recipe, span_task
+
+CPU, TEXTS, KIND = torch.device("cpu"), [record.text for record in TITLES[:48]], "states-1-8"
+RECIPE = recipe(PLAIN, {**NGRAM, "body": {**NGRAM["body"], "type": "contextual", "layer": 1, "components": 8}})
+
+
+@pytest.fixture(scope="module")
+def folder(pretrained, tmp_path_factory):
+    folder = Folder.at(tmp_path_factory.mktemp("states"))
+    _, words = (learn_ngrams(TEXTS, unit, 0, folder / "ngrams") for unit in (PAIRS, WORDS))
+    encode_words(words, pretrained, CPU, torch.float32).save(folder / "ngrams" / ENCODED)
+    reader = Reader(pretrained, 1, folder / KIND)
+    reader.learn_projection(TEXTS, SCHEMA.window, 8, CPU)
+    reader.store("0.parquet", [*TEXTS[:24], "".join(TEXTS[:8])], SCHEMA.window, CPU)
+    return folder
+
+
+def features_of(folder, encoder):
+    return Features({kind: folder / kind for kind in ("ngrams", KIND)}, encoder=encoder)
+
+
+def test_stored_and_fresh_states_are_the_principal_components_of_the_layer(pretrained, folder):
+    tokens, encoder = pretrained.tokenizer().encode(TEXTS), pretrained.masked_lm().base_model.eval()
+    first, last = encoder.config.boundary_token_ids
+    with torch.no_grad():
+        alone = [torch.tensor([[first, *ids, last]]) for ids in np.split(tokens.ids, tokens.starts[1:])]
+        hidden = torch.cat([encoder(ids, output_hidden_states=True).hidden_states[1][0, 1:-1] for ids in alone])
+    left, singular, _ = torch.linalg.svd(hidden - hidden.mean(dim=0), full_matrices=False)
+    deviations = singular[:8] / len(hidden) ** 0.5
+    wanted = left[:, :8] * len(hidden) ** 0.5 * (deviations / deviations.mean()).sqrt() * 0.3
+
+    ids = torch.from_numpy(tokens.padded(np.arange(48), np.zeros(48, int), tokens.lengths))
+    lengths = torch.from_numpy(tokens.lengths)
+    states, inside = Reader(pretrained, 1, folder / KIND)(ids, lengths), torch.arange(ids.shape[1]) < lengths[:, None]
+    signs = (states[inside] * wanted).sum(dim=0).sign()
+    torch.testing.assert_close(states[inside] * signs, wanted, atol=0.01, rtol=0)
+    assert not states[~inside].any()
+
+
+def test_a_teacher_trains_without_the_encoder_and_shares_it_once_loaded(pretrained, folder, tmp_path):
+    stored, absent = TITLES[:24], Folder.at(tmp_path / "no-encoder")
+    settings = RECIPE.model_copy(update={"epochs": 30, "batch_size": 8, "lr": 1e-2, "evaluations": 1})
+    task = span_task(pretrained, settings, stored, stored, features_of(folder, absent))
+    assert list(task.trainer(torch.float32).run())[-1]["f1"] > 0.9 and task.model.body.states.any()
+    assert len(task.model.eval().find(["".join(TEXTS[:8])], 0.5))  # whose windows are stored too
+    task.model.save(Folder.at(tmp_path))
+
+    features, encoded = features_of(folder, pretrained.folder), []
+    first, second = (SpanModel.load(Folder.at(tmp_path), features) for _ in range(2))
+    assert np.array_equal(first.find(TEXTS[:24], 0.1).prob, task.model.find(TEXTS[:24], 0.1).prob)
+    second.body.reader._encoder.register_forward_hook(lambda *call: encoded.append(len(call[2][0])))
+    assert np.array_equal(first.find(TEXTS, 0.1).prob, second.find(TEXTS, 0.1).prob)
+    assert sum(encoded) == 24
+
+
+def test_untrained_it_is_the_ngram_network_in_either_script(pretrained, folder):
+    features = features_of(folder, pretrained.folder)
+    plain, contextual = (
+        span_task(pretrained, r, features=features).model.eval() for r in (recipe(PLAIN, NGRAM), RECIPE)
+    )
+    contextual.body.load_state_dict(plain.body.state_dict(), strict=False)
+
+    def states(model, text):
+        return model.body(torch.from_numpy(model.tokenizer.encode([text]).ids)[None], torch.tensor([len(text)]))
+
+    torch.testing.assert_close(states(contextual, "華為手機殼"), states(plain, "华为手机壳"))
