@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Unpack
 
+from nersys.commands.check_output import show_check
 from nersys.commands.declaring import command, each_path
 from nersys.commands.options import (
     Input,
@@ -13,25 +14,18 @@ from nersys.commands.options import (
     To,
     optional_path,
 )
-from nersys.commands.reading import LabelOptions, noted_rows, read_options
+from nersys.commands.reading import LabelOptions, read_options
 from nersys.errors import NersysError
-from nersys.terminal import say, show_table
+from nersys.terminal import note
 
 
-def _show(found: dict[str, Any]) -> None:
-    from nersys.report.summary import check_rows
-
-    show_table(check_rows(found))
-    say(*found["warnings"] or ["No problems found."])
-
-
-@command("files", show=_show)
+@command("files", show=show_check)
 def check(
     *files: Input,
     html: OptionalOutput = None,
     **reading: Unpack[LabelOptions],
 ) -> dict[str, Any]:
-    """Count what is in files, and find leaks and conflicts.
+    """Show how files are read and what is in them, and find leaks and conflicts.
 
     Args:
         files: The training file first.
@@ -59,11 +53,17 @@ def convert(
     to: To = None,
     **reading: Unpack[LabelOptions],
 ) -> None:
-    """Write labelled titles in another format.
+    """Write labelled titles in another format. Titles without labels are written without them.
 
     Args:
         labelled: A file, folder or glob of labelled titles, or - for standard input.
     """
-    from nersys.formats.writing import write_rows
+    from nersys.formats.reading import noting, read_any
+    from nersys.formats.writing import write_rows, write_titles
 
-    write_rows(noted_rows(labelled, read_options(reading), labelled=True), optional_path(out), to)
+    location = os.fspath(labelled)
+    with noting("standard input" if location == "-" else location, note) as notes:
+        rows, has_labels = read_any(location, read_options(reading), notes, [])
+        (write_rows if has_labels else write_titles)(rows, optional_path(out), to)
+    if not has_labels:
+        note(f"{location}: no labels were found, so its titles were written without any")

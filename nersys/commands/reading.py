@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from cyclopts import Parameter
 
 from nersys.commands.declaring import StrPath
 from nersys.errors import NersysError
+from nersys.formats.options import EmptyTitles, Offsets, ReadOptions
 from nersys.terminal import note
 
 if TYPE_CHECKING:
-    from nersys.formats.source import ReadOptions, Row
+    from nersys.formats.source import Row
 
 _NAME = Parameter(metavar="NAME")
 
 
 class _Common(TypedDict, total=False):
     encoding: Annotated[str, _NAME, Parameter(help="The input's encoding, such as gb18030. By default, utf-8.")]
-    text_column: Annotated[str | None, _NAME, Parameter(help="The column or field that holds the titles.")]
+    text_column: Annotated[
+        str | None, _NAME, Parameter(help="The titles' column or field, or its number if there is no header.")
+    ]
     sheet: Annotated[str | None, _NAME, Parameter(help="The sheet of a workbook to read.")]
 
 
@@ -35,11 +38,11 @@ class FileOptions(_Common, total=False):
 
     label_column: Annotated[str | None, _NAME, Parameter(help="The field that holds the labels, where several do.")]
     offsets: Annotated[
-        Literal["code-points", "utf-16", "inclusive"] | None,
+        Offsets | None,
         Parameter(help="What offsets count, where the file does not quote its entities."),
     ]
     empty_titles: Annotated[
-        Literal["keep", "skip"] | None,
+        EmptyTitles | None,
         Parameter(help="Whether titles without entities truly have none (keep), or are not labelled yet (skip)."),
     ]
     tag_names: Annotated[
@@ -53,7 +56,6 @@ class LabelOptions(TitleOptions, FileOptions):
 
 def read_options(reading: TitleOptions) -> ReadOptions:
     from nersys.formats.reading import READERS
-    from nersys.formats.source import ReadOptions
 
     options = ReadOptions(**reading)
     if options.format is not None and options.format not in READERS:

@@ -3,44 +3,75 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import pyarrow as pa
-
 from nersys.data.tokenizer import CHINESE, SURROGATE
 from nersys.errors import NersysError
-from nersys.formats.entities import read_spans, without_labels
-from nersys.formats.source import PARTIAL, WHOLE_FOR, Header, Row, Source, check_title
+from nersys.formats.annotations import decoded
+from nersys.formats.source import HALF_A_PAIR, PARTIAL, WHOLE_FOR, Header, Source, check_title
 
 _TITLE_NAME = re.compile(r"text|((product|item|goods|sku)[ _-]?)?title|(商品|产品|宝贝)?标题|文本", re.IGNORECASE)
 _PRODUCT_NAME = re.compile(r"(product|item|goods|sku)[ _-]?name|(商品|产品|宝贝)名称?|品名", re.IGNORECASE)
+_SENTENCE_NAME = re.compile(r"sentence|query|text_a|(raw|original)_?text|句子", re.IGNORECASE)
+_TOKENS_NAME = re.compile(r"tokens|words|chars|characters|tokenized_text|text|sentence", re.IGNORECASE)
+_ID_NAME = re.compile(r"(\w+[_ -])?(id|idx|uuid|key|sku|code|url)", re.IGNORECASE)
 
 
 def names_a_title(name: str) -> bool:
     return bool(_TITLE_NAME.fullmatch(name) or _PRODUCT_NAME.fullmatch(name) or name.lower() in ("name", "名称"))
 
 
-def title_field(source: Source, names: Collection[str], sample: list[Mapping[str, Any]], place: str) -> str:
+def tokens_in(value: Any) -> list[str] | None:
+    value = decoded(value)
+    return value if isinstance(value, list) and all(isinstance(token, str) for token in value) else None
+
+
+def tokens_field(names: Collection[str], sample: Sequence[Mapping[str, Any]]) -> str | None:
+    """The field that holds a list of tokens in every record."""
+    for name in filter(_TOKENS_NAME.fullmatch, names):
+        found = [tokens_in(record[name]) for record in sample if record.get(name) not in (None, "")]
+        if any(found) and None not in found:
+            return name
+    return None
+
+
+def title_field(source: Source, names: Collection[str], sample: Sequence[Mapping[str, Any]], place: str) -> str:
     """The field that `--text-column` names, or else the only one that can be meant."""
     listed = ", ".join(repr(name[:30]) for name in names)
     if (wanted := source.options.text_column) in names:
         return str(wanted)
-    if "text" in names and (source.labelled or (wanted is None and "entities" in names)):
+    if "text" in names and source.labelled:
         return "text"
-    if wanted is not None:
+    if wanted is not None and not source.labelled:  # in `fit`, it may be meant for the unlabelled file alone
         raise NersysError(f"{place}: there is no column {wanted!r}, only {listed}. Check --text-column.")
-    texts = [name for name in names if any(isinstance(row.get(name), str) for row in sample)]
+
+    def values(name: str) -> list[str]:
+        return [value for record in sample if isinstance(value := record.get(name), str)]
+
+    texts = [
+        name for name in names if any(char.isalpha() for char in "".join(values(name))) and not _ID_NAME.fullmatch(name)
+    ]
+    chinese = [name for name in texts if any(map(CHINESE.search, values(name)))]
+    tokens = tokens_field(names, sample)
     choices = (
         [name for name in names if _TITLE_NAME.fullmatch(name)]
         or [name for name in names if _PRODUCT_NAME.fullmatch(name)]
-        or [name for name in texts if any(CHINESE.search(str(row.get(name))) for row in sample)]
+        or [
+            name
+            for name in chinese or texts
+            if _SENTENCE_NAME.fullmatch(name) or (source.labelled and name == "content")
+        ]
+        or ([tokens] if tokens else [])
+        or chinese
         or texts
         or [name for name in names if names_a_title(name)]
     )
     if not choices:
-        raise NersysError(f'{place}: the record has no "text", and no other field that could be the title.')
+        raise NersysError(
+            f'{place}: there is no "text", and none of {listed} holds titles. Name one with --text-column.'
+        )
     if len(choices) > 1:
         raise NersysError(f"{place}: cannot tell which of {listed} holds the titles. Name it with --text-column.")
     return choices[0]
@@ -53,32 +84,16 @@ def text_in(fields: Mapping[str, Any], title: str, place: str) -> str:
     if not isinstance(text, str):
         raise NersysError(f"{place}: {title!r} must be text, found {str(text)[:40]}.")
     if SURROGATE.search(check_title(text, place)):
-        raise NersysError(f"{place}: the title holds half of a UTF-16 pair, as when an emoji is cut in two.")
+        raise NersysError(f"{place}: the title {HALF_A_PAIR}.")
     return text
 
 
-def _key(name: str, labelled: bool) -> str:
-    """Output has fields of its own, so input fields of those names step aside."""
-    return f"input_{name}" if name in ("text", "entities") or (not labelled and name in (PARTIAL, WHOLE_FOR)) else name
-
-
 @lru_cache(maxsize=64)
-def header_of(fields: tuple[str, ...], title: str, labelled: bool, names: tuple[str, ...] | None = None) -> Header:
-    return Header(names or fields, tuple(None if name == title else _key(name, labelled) for name in fields))
+def header_of(fields: tuple[str, ...], title: str, labelled: bool) -> Header:
+    """Output has fields of its own, so input fields of those names step aside."""
+    ours = ("text", "entities") if labelled else ("text", "entities", PARTIAL, WHOLE_FOR)
 
+    def aside(name: str) -> str:
+        return aside(f"input_{name}") if name in ours or name in fields else name
 
-def to_rows(
-    source: Source,
-    fields: Mapping[str, Any],
-    title: str,
-    place: str,
-    types: pa.Schema | None = None,
-    header: Header | None = None,
-) -> Iterator[Row]:
-    """The row that `fields` stands for, or none for a task that nobody has labelled."""
-    text = text_in(fields, title, place)
-    spans = read_spans(text, fields, source, place) if source.labelled else ()
-    if spans is not None:
-        others = without_labels(fields) if source.labelled else fields
-        columns = {_key(k, source.labelled): v for k, v in others.items() if k != title}
-        yield Row(text, spans, columns, types, header, place)
+    return Header(fields, tuple(None if name == title else aside(name) if name in ours else name for name in fields))

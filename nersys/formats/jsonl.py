@@ -1,4 +1,4 @@
-"""JSON lines, and JSON arrays such as Label Studio's export."""
+"""JSON lines, JSON arrays and single JSON documents."""
 
 from __future__ import annotations
 
@@ -10,78 +10,91 @@ from typing import IO, Any
 import orjson
 
 from nersys.errors import NersysError
-from nersys.formats.entities import LABEL_KEYS
-from nersys.formats.fields import header_of, title_field, to_rows
-from nersys.formats.source import Row, Source
+from nersys.formats.source import MAX_RECORD, Row, Source
 
-_CONTEXT = ("left_context", "mention", "right_context")  # how English linking sets state a mention
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_OPENING = re.compile(rf'\s*(\[\s*)?(\{{\s*"|\[\s*{_STRING}\s*,\s*[\[{{"])')
+# A record that is itself a list: a title and its entities, or tokens each with its tag.
+_LIST_RECORD = re.compile(rf'\s*\[\s*({_STRING}\s*,\s*[\[{{]|\[\s*{_STRING}\s*,\s*")')
+_BETWEEN = re.compile(r"[\s,\ufeff]*")
 _BREAKS = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9]")  # some readers end a line at these, so they are escaped
+_DECODER = json.JSONDecoder(strict=False)
 Shape = Callable[[Row], dict[str, Any]]
 
 
-def _opening(source: Source) -> str:
-    return "\n".join(line[:100] for line in source.sample).lstrip()
-
-
 def looks_like_json(source: Source) -> bool:
-    return source.suffix in (".json", ".jsonl", ".ndjson") or bool(re.match(r'(\[\s*)?\{\s*"', _opening(source)))
+    return source.suffix in (".json", ".jsonl", ".ndjson") or bool(_OPENING.match(source.head))
 
 
-def mentions_labels(source: Source) -> bool:
-    pattern = rf'"({"|".join(LABEL_KEYS)})"\s*:\s*[\[{{]|"{_CONTEXT[0]}"'
-    return any(re.search(pattern, line) for line in source.sample)
+class _Stream:
+    """JSON values one after another, in memory that does not grow with their number."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.pieces = source, source.pieces()
+        self.text, self.at, self.line = "", 0, 1
+
+    def _read_more(self) -> bool:
+        parts, wanted = [self.text[self.at :]], len(self.text) - self.at
+        while wanted >= 0 and (piece := next(self.pieces, "")):
+            parts.append(piece)
+            wanted -= len(piece)
+        self.text, self.at = "".join(parts), 0
+        return len(parts) > 1
+
+    def _move(self, to: int) -> None:
+        self.line += self.text.count("\n", self.at, to)
+        self.at = to
+
+    def next_character(self) -> str:
+        """What begins the next value, or nothing at the end."""
+        while between := _BETWEEN.match(self.text, self.at):
+            self._move(between.end())
+            if self.at < len(self.text) or not self._read_more():
+                break
+        return self.text[self.at : self.at + 1]
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.at)
+                self._move(end)
+                return value
+            except json.JSONDecodeError as error:
+                place, down = self.source.at(self.line), self.text.count("\n", self.at, error.pos)
+                cut_short = len(self.text) - error.pos < 16 or error.msg.startswith("Unterminated")
+                if cut_short and len(self.text) - self.at > MAX_RECORD:
+                    raise NersysError(f"{place}: the record is over the limit of {MAX_RECORD:,} characters.") from None
+                near = self.text[error.pos : error.pos + 20]
+                if not (cut_short and self._read_more()):
+                    where = f"line {self.line + down} has {near!r}" if near.strip() else "the file ends there"
+                    raise NersysError(f"{place}: not valid JSON ({error.msg.removesuffix(' at')}; {where}).") from None
+            except (RecursionError, ValueError):
+                place = self.source.at(self.line)
+                raise NersysError(f"{place}: the JSON is nested too deeply, or holds an enormous number.") from None
 
 
-def _parse(text: str, source: Source, line: int) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        place = source.at(line + error.lineno - 1)
-        raise NersysError(f"{place}: not valid JSON ({error.msg}, column {error.colno}).") from None
-    except (RecursionError, ValueError):
-        raise NersysError(f"{source.at(line)}: the JSON is nested too deeply, or holds an enormous number.") from None
+def json_values(source: Source) -> Iterator[tuple[str, Any]]:
+    """Each line's value or each element of an array, with its place in the file."""
+    stream, number = _Stream(source), 0
+    while stream.next_character() == "[" and not _LIST_RECORD.match(source.head):
+        stream.at += 1
+        while (character := stream.next_character()) != "]":
+            if not character:
+                raise NersysError(f"{source.at(stream.line)}: not valid JSON (the file ends inside its array).")
+            yield f"{source.name}, record {(number := number + 1)}", stream.value()
+        stream.at += 1
+    while stream.next_character():
+        yield source.at(stream.line), stream.value()
 
 
-def _values(source: Source) -> Iterator[tuple[str, Any]]:
-    if _opening(source).startswith("["):
-        for number, record in enumerate(_parse("".join(source.pieces()), source, 1), start=1):
-            yield f"{source.name}, record {number}", record
-        return
-    for number, line in source.lines():
-        if line := line.lstrip("\ufeff").strip():
-            yield source.at(number), _parse(line, source, number)
+def as_object(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise NersysError(f'{place}: expected an object such as {{"text": ...}}, found {str(value)[:40]!r}.')
+    return value
 
 
 def json_records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object with its place in the file."""
-    for place, record in _values(source):
-        if not isinstance(record, dict):
-            raise NersysError(f'{place}: expected an object such as {{"text": ...}}, found {str(record)[:40]!r}.')
-        yield place, record
-
-
-def join_context(record: dict[str, Any]) -> dict[str, Any] | None:
-    """Give a record that has a mention between its contexts a "text" in their place. Gives that mention."""
-    if "text" in record or not all(isinstance(record.get(key), str) for key in _CONTEXT):
-        return None
-    left, mention, right = (record.pop(key) for key in _CONTEXT)
-    record["text"] = left + mention + right
-    return {"mention": mention, "offset": len(left)}
-
-
-def read_json(source: Source) -> Iterator[Row]:
-    title = None
-    for place, record in json_records(source):
-        if (mention := join_context(record)) and source.labelled:
-            record["mention_data"] = [mention]
-        if "text" not in record and isinstance(record.get("data"), dict):  # a Label Studio task
-            labels = {"annotations": record.get("annotations", [])} if source.labelled else {}
-            title = title or title_field(source, record["data"], [record["data"]], place)
-            record = {**({"id": record["id"]} if "id" in record else {}), **record["data"], **labels}
-        elif "text" in record and source.options.text_column is None:
-            title = title or "text"
-        title = title or title_field(source, record, [record], place)
-        yield from to_rows(source, record, title, place, header=header_of(tuple(record), title, source.labelled))
+    return ((place, as_object(value, place)) for place, value in json_values(source))
 
 
 def dumps(value: Any) -> bytes:

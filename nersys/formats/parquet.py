@@ -10,8 +10,11 @@ import pyarrow as pa
 
 from nersys.data.spans import Entity
 from nersys.errors import NersysError
+from nersys.formats.annotations import decoded
 from nersys.formats.entities import native_table
-from nersys.formats.fields import header_of, title_field, to_rows
+from nersys.formats.fields import header_of
+from nersys.formats.labels import Item
+from nersys.formats.records import read_items
 from nersys.formats.source import Row, Source, peek
 from nersys.formats.tables import distinct
 
@@ -30,18 +33,18 @@ def is_parquet(source: Source) -> bool:
 def read_parquet(source: Source) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
-    title, numbers = None, itertools.count(1)
     try:
         file = pq.ParquetFile(source.seekable(), buffer_size=1 << 20, pre_buffer=False)
-        schema = file.schema_arrow
-        for batch in file.iter_batches(_ROWS_AT_ONCE):
-            records = batch.to_pylist()
-            title = title or title_field(source, schema.names, records, source.name)
-            header = header_of(tuple(schema.names), title, source.labelled)
-            types = pa.schema(zip((key or "text" for key in header.keys), schema.types, strict=True))
-            for record in records:
-                yield from to_rows(source, record, title, f"{source.name}, row {next(numbers)}", types, header)
-    except (pa.ArrowException, OSError) as error:
+        schema, types = file.schema_arrow, None
+        features = decoded((schema.metadata or {}).get(b"huggingface", b"").decode())
+        records = (record for batch in file.iter_batches(_ROWS_AT_ONCE) for record in batch.to_pylist())
+        items = (Item(f"{source.name}, row {number}", record) for number, record in enumerate(records, start=1))
+        for text, spans, columns, _, header, place in read_items(source, items, None, source.name, features):
+            if types is None:  # by the names that rows give their columns
+                keys = header_of(tuple(schema.names), str(source.title_field), source.labelled).keys
+                types = pa.schema(zip((key or "text" for key in keys), schema.types, strict=True))
+            yield Row(text, spans, columns, types, header, place)
+    except (pa.ArrowException, OSError, OverflowError, ValueError) as error:
         raise NersysError(f"{source.name} cannot be read as Parquet: {error}") from None
 
 

@@ -204,12 +204,15 @@ class Source:
         """The first bytes, by which a binary format is known."""
         return next(self._bytes, b"")
 
-    @cached_property
-    def _text(self) -> Iterator[str]:
+    def refuse_other_binary(self) -> None:
         if kind := next((kind for mark, kind in _NOT_TEXT.items() if self.opening.startswith(mark)), None):
             raise NersysError(f"{self.name} is {kind}.")
         if self.opening[257:262] == b"ustar":
             raise NersysError(f"{self.name} is a tar archive. Unpack it.")
+
+    @cached_property
+    def _text(self) -> Iterator[str]:
+        self.refuse_other_binary()
         encoding = self.options.encoding
         try:
             b" ".decode(encoding, "ignore")  # refuses codecs that do not give text

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nersys.errors import NersysError
-from nersys.formats.fields import header_of, names_a_title, title_field, to_rows
-from nersys.formats.source import WHOLE_FOR, Row, Source, peek
+from nersys.formats.annotations import decoded, style_of
+from nersys.formats.fields import header_of, names_a_title
+from nersys.formats.labels import Item
+from nersys.formats.records import read_items
+from nersys.formats.source import Header, Row, Source, peek
+from nersys.formats.token_tables import find_token_table, read_token_table
 
 HEADER_ROWS = 20  # the header is among this many first rows
 SAMPLE_ROWS = 200
@@ -48,6 +51,9 @@ def _find_header(source: Source, first: list[tuple[str, list[str]]]) -> tuple[in
         raise NersysError(f"{source.name}: there is no header in the first {HEADER_ROWS} rows.")
     top = next(i for i, cells in enumerate(rows) if width(cells) >= min(widest, max(2, widest / 2)))
     cells = [cell.strip() for cell in rows[top]]
+    labelled = [any(c == "[]" or style_of("", decoded(c), {}) for c in row) for row in rows[top : top + HEADER_ROWS]]
+    if any(labelled):
+        return top, not labelled[0]
     if all(map(_IDENTIFIER.fullmatch, cells)) and not (wanted or "").isdecimal():
         return top, True
     if wanted is None:
@@ -131,24 +137,23 @@ def records_of(
 
 
 def read_table(source: Source, table: Table) -> Iterator[Row]:
-    if not (split := split_header(source, table)):
+    first, rows = peek(table.rows, SAMPLE_ROWS)
+    if tokens := find_token_table([cells for _, cells in first]):
+        yield from read_token_table(source, tokens, rows)
+        return
+    if not (split := split_header(source, table._replace(rows=rows))):
         return
     columns, rows = split
-    first, records = peek(records_of(source, columns, rows), 100)
-    wanted = source.options.text_column or ""
-    if wanted.isdecimal() and 0 < int(wanted) <= len(columns.keys):
-        title = columns.keys[int(wanted) - 1]
-    else:
-        title = title_field(
-            source, [key for key in columns.keys if key not in columns.blank], [r for _, r in first], columns.place
-        )
-    header = header_of(tuple(columns.keys), title, source.labelled, tuple(columns.names))
-    for place, fields in records:
-        if source.labelled:
-            for name in ("entities", WHOLE_FOR):
-                if name in fields:
-                    try:
-                        fields[name] = json.loads(fields[name] or "[]")
-                    except ValueError:
-                        raise NersysError(f'{place}: the "{name}" cell is not JSON.') from None
-        yield from to_rows(source, fields, title, place, header=header)
+    keys, wanted, title = tuple(columns.keys), source.options.text_column or "", None
+    if wanted.isdecimal() and len(wanted) < 6 and not (source.labelled and "text" in keys):
+        if not 0 < int(wanted) <= len(keys):
+            raise NersysError(
+                f"{columns.place}: there is no column {wanted}, only 1 to {len(keys)}. Check --text-column."
+            )
+        title = keys[int(wanted) - 1]
+        columns = columns._replace(blank=[key for key in columns.blank if key != title])
+    items = itertools.starmap(Item, records_of(source, columns, rows))
+    header = None
+    for text, spans, fields, _, _, place in read_items(source, items, title, columns.place):
+        header = header or Header(tuple(columns.names), header_of(keys, str(source.title_field), source.labelled).keys)
+        yield Row(text, spans, fields, None, header, place)

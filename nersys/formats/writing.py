@@ -121,6 +121,22 @@ def write_rows(rows: Iterable[Row], location: str | None, format: str | None = N
         writer(rows, out)
 
 
+def write_titles(rows: Iterable[Row], location: str | None, format: str | None = None) -> None:
+    """Write titles that have no labels, so that they do not pass for titles without entities."""
+    format = format or format_for(location)
+    if format in TABLES:
+        header, types, rows = with_header(rows)
+        write_table(header.names, map(header.cells, rows), location, format, types)
+    elif format in ("jsonl", "doccano"):
+        with open_output(location) as out:
+            jsonl.write_lines(rows, out, entities.unlabelled)
+    elif format == "label-studio":
+        with open_output(location) as out:
+            jsonl.write_array(rows, out, lambda row: {"data": entities.unlabelled(row)})
+    else:
+        raise NersysError(f"No labels were found in the input, and the {format} format needs them.")
+
+
 def with_header(rows: Iterable[Row]) -> tuple[Header, dict[str, pa.DataType], Iterator[Row]]:
     """The columns that the rows came with, the types that their file states, and the rows."""
     first, rest = peek(rows, _ROWS_SEEN)

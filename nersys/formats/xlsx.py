@@ -55,7 +55,8 @@ def _text(cell: Any) -> str:
 
 def is_workbook(source: Source) -> bool:
     """Other zip archives have been opened before readers see them."""
-    return source.fs is not None and source.opening.startswith(b"PK\x03\x04") and source.suffix != ".zip"
+    zipped = source.fs is not None and source.opening.startswith(b"PK\x03\x04") and source.suffix != ".zip"
+    return zipped or source.suffix in (".xlsx", ".xlsm", ".xls")
 
 
 @contextmanager
@@ -85,6 +86,9 @@ def open_sheet(source: Source) -> Table:
     """The sheet that `--sheet` names, or else the first with a column of titles, or else the fullest."""
     import openpyxl
 
+    if not source.opening.startswith(b"PK"):
+        source.refuse_other_binary()
+        raise NersysError(f"{source.name} is not a workbook, whatever its name says. Open it, and save it as .xlsx.")
     with _naming_damage(source), warnings.catch_warnings(action="ignore"):  # about styles, which are not read
         book = openpyxl.load_workbook(source.open_zip().fp, read_only=True, data_only=True, keep_links=False)
     wanted = source.options.sheet

@@ -14,3 +14,14 @@ def random_record(rng, alphabet="华为手机壳aB5 #=🔥𠮷İ㎏\u3000\u200b\
         spans.append(Span(start, end, rng.choice(labels)))
         start = end + rng.randint(0, 2)
     return Record(text, tuple(spans))
+
+
+def save(path, content):
+    """A file of text or bytes, or a folder of them."""
+    if isinstance(content, dict):
+        path.mkdir()
+        for name, inner in content.items():
+            save(path / name, inner)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return str(path)

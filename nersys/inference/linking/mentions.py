@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from nersys.data.spans import Span
 from nersys.errors import NersysError
-from nersys.formats.entities import entity_spans
 from nersys.formats.fields import text_in
-from nersys.formats.jsonl import join_context, json_records, looks_like_json
+from nersys.formats.jsonl import json_records, looks_like_json
+from nersys.formats.offsets import entity_spans
+from nersys.formats.shapes import join_context
 from nersys.formats.source import ReadOptions, find_sources
 from nersys.inference.linking.documents import Document
 
