@@ -32,6 +32,9 @@ class Product(Protocol):
     def __call__(self, narrowed: Value, weight: Floats, bias: Floats | None) -> Value:
         """A linear layer, with a result in fp32. `weight` is [outputs, inputs]."""
 
+    def sums(self, narrowed: Value, members: Value) -> Value:
+        """The sum, in fp32, of each group of rows. `members` is boolean, [groups, rows]."""
+
 
 @dataclass(frozen=True)
 class FloatProduct:
@@ -48,6 +51,10 @@ class FloatProduct:
         self.inputs.append(narrowed)
         result = narrowed.op("MatMul", self.narrow_constant(weight.T)).cast(np.float32)
         return result if bias is None else result + bias
+
+    def sums(self, narrowed: Value, members: Value) -> Value:
+        self.inputs.append(narrowed)
+        return members.cast(self.dtype).op("MatMul", narrowed).cast(np.float32)
 
 
 class Int8Product:
@@ -66,6 +73,10 @@ class Int8Product:
     def __call__(self, narrowed: Value, weight: Floats, bias: Floats | None) -> Value:
         matrix, scales = rounded(weight.T, 0, WEIGHT_LEVELS)
         return narrowed.op("MatMulIntegerToFloat", matrix, self._step, scales, self._zero, None, bias, domain=ORT)
+
+    def sums(self, narrowed: Value, members: Value) -> Value:
+        """Integers add up the same wherever they stand in a batch, and floats do not."""
+        return members.cast(np.uint8).op("MatMulIntegerToFloat", narrowed, 1.0, self._step, None, self._zero, domain=ORT)
 
 
 @dataclass(frozen=True)

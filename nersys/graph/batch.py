@@ -54,13 +54,6 @@ class Batch:
         return values.reshape(-1, width).op("Compress", self._grid[0].reshape(-1), axis=0)
 
 
-def span_sums(values: Value, first: Value, last: Value) -> Value:
-    """The sums of rows `first` to `last`. Running sums are in float64, so that the rows before leave no trace."""
-    exact = values.cast(np.float64)
-    sums = exact.op("CumSum", 0)
-    return (sums[last] - sums[first] + exact[first]).cast(np.float32)
-
-
 class Spans(NamedTuple):
     """What a network finds in a batch, in order of `first` and then `last`."""
 

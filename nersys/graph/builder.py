@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 OPSET = 20
 ORT = "com.microsoft"  # the domain of ONNX Runtime's own operators
+_ML = "ai.onnx.ml"
 _IR_VERSION = 9
 _END = 2**62
 
@@ -77,6 +78,16 @@ class Value:
         """The rows and columns at which a matrix is true, in order."""
         found = self.op("NonZero")
         return found[0], found[1]
+
+    def at_least(self, floor: Value, width: int) -> tuple[Value, Value, Value]:
+        """The rows, columns and values, in order, of the elements of a matrix of that width that reach `floor`."""
+        found = ((flat := self.reshape(-1)) >= floor).nonzero()
+        return found // width, found % width, flat.take(found)
+
+    def look_up(self, keys: NDArray[np.integer], values: NDArray[np.integer], default: int) -> Value:
+        """Each of these int64 in a hash table. No key is negative."""
+        table = {"keys_int64s": [-1, *keys.tolist()], "values_int64s": [default, *values.tolist()]}  # it may not be empty
+        return self.op("LabelEncoder", domain=_ML, default_int64=default, **table)
 
     def sort(self, descending: bool = False) -> tuple[Value, Value]:
         """A vector in order, and the indices that put it so. Equal elements keep their order."""
@@ -171,6 +182,6 @@ class Graph:
         self._scopes[0].output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
 
     def finish(self) -> bytes:
-        opsets = [helper.make_opsetid(*pair) for pair in (("", OPSET), (ORT, 1), ("ai.onnx.ml", 3))]
+        opsets = [helper.make_opsetid(*pair) for pair in (("", OPSET), (ORT, 1), (_ML, 3))]
         model = helper.make_model(self._scopes[0], opset_imports=opsets, ir_version=_IR_VERSION, producer_name="nersys")
         return bytes(model.SerializeToString())

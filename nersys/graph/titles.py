@@ -19,6 +19,7 @@ from nersys.graph.batch import Batch, Network
 from nersys.graph.builder import Graph, Value
 from nersys.graph.decoding import Candidates, decode
 
+_LOWEST_FLOOR = 1e-6  # a span that runs past its window gets a probability below this
 # `fold` changes no code point outside these, and trying all of Unicode would take a second.
 FOLDABLE = (
     range(0x3400),
@@ -33,8 +34,7 @@ def _ids(codes: Value, tokenizer: Tokenizer) -> Value:
     keys = np.union1d(list(itertools.chain(*FOLDABLE)), [ord(char) for char in tokenizer.vocabulary]).astype(np.int64)
     ids = tokenizer.encode(["".join(map(chr, keys.tolist()))]).ids
     known = ids != tokenizer.unknown
-    table = {"keys_int64s": [-1, *keys[known].tolist()], "values_int64s": [tokenizer.unknown, *ids[known].tolist()]}
-    return codes.cast(np.int64).op("LabelEncoder", domain="ai.onnx.ml", default_int64=tokenizer.unknown, **table)
+    return codes.cast(np.int64).look_up(keys[known], ids[known], tokenizer.unknown)
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class TitleGraph:
         graph = Graph()
         codes = graph.input("codes", np.int32, ["characters"])
         lengths = graph.input("lengths", np.int32, ["titles"]).cast(np.int64)
-        floor = graph.input("floor", np.float32, [1]).minimum(float(self.decoder.threshold))
+        floor = graph.input("floor", np.float32, [1]).op("Clip", _LOWEST_FLOOR, float(self.decoder.threshold))
         ids, starts = _ids(codes, self.tokenizer), lengths.op("CumSum", 0, exclusive=1)
 
         def directly() -> list[Value]:
-            found = _candidates(network, ids, batch := Batch(lengths, self.window), floor)
+            found = self._candidates(network, ids, batch := Batch(lengths, self.window), floor)
             return [batch.row.take(found.start), *found]
 
         def in_batches() -> list[Value]:
@@ -97,7 +97,7 @@ class TitleGraph:
             batch = Batch(sizes.op("Slice", done, stop), self.window)
             window = batch.row + done
             source = begins.take(window) + batch.place
-            found = _candidates(network, ids.take(source), batch, floor)
+            found = self._candidates(network, ids.take(source), batch, floor)
             owner, place = window.take(found.start), batch.place.take(found.start)
             owned = ((place >= lowest.take(owner)) & (place < highest.take(owner))).nonzero()
             found = found.at(owned)
@@ -111,10 +111,7 @@ class TitleGraph:
         order = columns[1].sort()[1]
         return [column.take(order) for column in columns]
 
-
-def _candidates(network: Network, ids: Value, batch: Batch, floor: Value) -> Candidates:
-    spans = network(ids, batch, floor)
-    passes = spans.probs >= floor
-    span, label = passes.coordinates()
-    prob = spans.probs.op("Compress", passes.reshape(-1))
-    return Candidates(spans.first.take(span), spans.last.take(span) + 1, label, prob)
+    def _candidates(self, network: Network, ids: Value, batch: Batch, floor: Value) -> Candidates:
+        spans = network(ids, batch, floor)
+        span, label, prob = spans.probs.at_least(floor, self.labels)
+        return Candidates(spans.first.take(span), spans.last.take(span) + 1, label, prob)

@@ -9,7 +9,7 @@ import torch
 
 from nersys.errors import NersysError
 from nersys.export.products import Product, array
-from nersys.graph.batch import Batch, Spans, span_sums
+from nersys.graph.batch import Batch, Spans
 from nersys.graph.builder import ORT, Value
 from nersys.nn.heads import Head, rope
 from nersys.nn.heads.global_pointer import GlobalPointer
@@ -33,9 +33,16 @@ def _band_scores(projected: Value, batch: Batch, classes: int, size: int, band: 
         return rotated[tokens * (2 * classes) + (2 * np.arange(classes) + part)[:, None, None]]
 
     square = gathered(_BLOCK, 0).op("FusedMatMul", gathered(_BLOCK + band, 1), transB=1, alpha=size**-0.5, domain=ORT)
-    # Reading a block with rows one longer shifts row i left by i.
-    rows = square.reshape(classes, 0, -1).op("Pad", [0, 0, 0, 0, 0, _BLOCK]).reshape(classes, -1, _BLOCK + band + 1)
-    return rows.op("Slice", [0, 0], graph.concat(batch.size.column(), [band]), [1, 2])
+    diagonals = graph.constant(np.arange(_BLOCK)[:, None] + np.arange(band))
+    diagonals = diagonals.op("Expand", graph.concat(square.op("Shape", end=2), [1, 1]))
+    return square.take(diagonals).reshape(classes, -1, band).op("Slice", [0], batch.size.column(), [1])
+
+
+def _span_sums(values: Value, first: Value, last: Value) -> Value:
+    """The sums of rows `first` to `last`. Running sums are in float64, so that the rows before leave no trace."""
+    exact = values.cast(np.float64)
+    sums = exact.op("CumSum", 0)
+    return (sums[last] - sums[first] + exact[first]).cast(np.float32)
 
 
 def _past_the_end(batch: Batch, band: int) -> np.ndarray:
@@ -56,15 +63,13 @@ def _two_step(head: TwoStep, states: Value, batch: Batch, floor: Value, product:
         product(states, array(head.pointer.weight), array(head.pointer.bias)), batch, 1, head.size, head.band
     )
     prior = graph.constant(array(head.prior) + _past_the_end(batch, head.band))[batch.remaining]
-    entity = (scores.reshape(-1, head.band) + prior).op("Sigmoid")
-    likely = entity > floor
-    first, width = likely.coordinates()
+    first, width, entity = (scores + prior).op("Sigmoid").at_least(floor, head.band)
     last = first + width
     opening, closing, inner = zip(*(np.split(array(x), 3) for x in (head.types.weight, head.types.bias)), strict=True)
-    mean = span_sums(product(states, *inner), first, last) / (width + 1).cast(np.float32).column()
+    mean = _span_sums(product(states, *inner), first, last) / (width + 1).cast(np.float32).column()
     types = product(states[first], *opening) + product(states[last], *closing) + mean
     types = (types + graph.constant(array(head.width_types))[width]).op("Softmax")
-    return Spans(first, last, types * entity.op("Compress", likely.reshape(-1)).column())
+    return Spans(first, last, types * entity.column())
 
 
 @spans.register

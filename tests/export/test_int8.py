@@ -15,6 +15,7 @@ from nersys.graph.titles import TitleGraph
 from nersys.inference.predictor import Predictor
 from nersys.inference.sessions import open_session
 from nersys.ner.graphs import SpanGraphs
+from tests.export.test_span_graphs import differences
 from tests.helpers import ENCODER, SCHEMA, TITLES, recipe, span_task
 
 TEXTS = ["", "壳", *(record.text for record in TITLES[:30]), "".join(record.text for record in TITLES[:9])]
@@ -68,9 +69,7 @@ def encoder(pretrained):
 def test_an_encoder_needs_no_static_scales_to_stay_close_to_torch(encoder, precision, most):
     model, graph_at = encoder
     predictor = Predictor({"labels": SCHEMA.labels, "decoder": {"threshold": 0.4}}, graph_at(precision))
-    found, wanted = predictor.analyse(TEXTS, 0)[1], model.find(TEXTS, 0)
-    assert list(found.entries()) == list(wanted.entries())
-    assert abs(found.prob - wanted.prob).max() < most
+    assert differences(predictor, model, TEXTS).max() < most
 
 
 def test_no_part_of_an_encoders_head_is_cast_to_fp16(encoder):

@@ -62,11 +62,16 @@ def predictor_of(kind, precision):
     return Predictor({"labels": SCHEMA.labels, "decoder": DECODER.to_json()}, graph_of(kind, precision))
 
 
-def errors(kind, precision, texts):
+def differences(predictor, model, texts):
     """Of the probability of every span and label."""
-    found, wanted = predictor_of(kind, precision).analyse(texts, 0)[1], model_of(*kind).find(texts, 0)
-    assert list(found.entries()) == list(wanted.entries())
-    return abs(found.prob - wanted.prob)
+    found, wanted = predictor.analyse(texts, 0)[1], model.find(texts, 0)
+    probs = dict(zip(found.entries(), found.prob, strict=True))
+    assert list(probs) == [entry for entry in wanted.entries() if entry in probs]
+    return abs([probs.get(entry, 0) for entry in wanted.entries()] - wanted.prob)
+
+
+def errors(kind, precision, texts):
+    return differences(predictor_of(kind, precision), model_of(*kind), texts)
 
 
 @each_network
@@ -114,17 +119,23 @@ def test_only_the_products_of_the_body_are_in_fp16():
 class LateRounding(FloatProduct):
     """The plain way: floats all along, and rounding just before the product."""
 
+    def rounded(self, x):
+        step, zero = np.float32(16 / 255), np.uint8(96)
+        return (x.op("QuantizeLinear", step, zero).cast(np.float32) - np.float32(zero)) * step
+
     def __call__(self, x, weight, bias):
-        step, zero, scales = np.float32(8 / 255), np.uint8(96), abs(weight).max(axis=1, keepdims=True) / 63
-        rounded = x.op("QuantizeLinear", step, zero).cast(np.float32) - np.float32(zero)
-        return super().__call__(rounded * step, (weight / scales).round() * scales, bias)
+        scales = abs(weight).max(axis=1, keepdims=True) / 63
+        return super().__call__(self.rounded(x), (weight / scales).round() * scales, bias)
+
+    def sums(self, x, members):
+        return super().sums(self.rounded(x), members)
 
 
 @pytest.mark.parametrize(("body", "module"), [("compact", compact_graph), ("ngram", ngram_graph)])
 def test_int8_equals_rounding_the_input_of_each_product(body, module):
     graph, tokens = Graph(), TOKENIZER.encode(TEXTS[:7])
     ids, lengths = graph.input("ids", np.int64, ["tokens"]), graph.input("lengths", np.int64, ["titles"])
-    for name, product in {"fast": Int8Product(-3, 5), "plain": LateRounding(), "exact": FloatProduct()}.items():
+    for name, product in {"fast": Int8Product(-6, 10), "plain": LateRounding(), "exact": FloatProduct()}.items():
         precision = replace(FP32, product=lambda _, product=product: product)
         states = module.states(model_of(body, "two_step").body, ids, Batch(lengths, SCHEMA.window), precision)
         graph.output(name, states, np.float32, None)

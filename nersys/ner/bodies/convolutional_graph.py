@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from nersys.export.products import Precision, array
-from nersys.graph.batch import Batch, span_sums
+from nersys.graph.batch import Batch
 from nersys.graph.builder import Value
 from nersys.ner.bodies.convolutional import Convolutional, GatedBlock
 
@@ -36,9 +36,9 @@ def _gated(block: GatedBlock, x: Value, taps: Value, precision: Precision) -> Va
 
 
 def _topic(layer: nn.Linear, x: Value, batch: Batch, precision: Precision) -> Value:
-    last = batch.starts + batch.lengths - 1  # an empty title reads some other's tokens, and nothing uses the result
-    sums, product = span_sums(x, batch.starts.minimum(last), last), precision.product(layer)
-    mean = sums / batch.lengths.maximum(1).cast(np.float32).column()
+    pool, product = precision.product((layer, "mean")), precision.product(layer)
+    members = x.graph.arange(batch.lengths.size()).column().equals(batch.row)
+    mean = pool.sums(pool.narrow(x), members) / batch.lengths.maximum(1).cast(np.float32).column()
     return product(product.narrow(mean), array(layer.weight), array(layer.bias))[batch.row]
 
 

@@ -14,13 +14,11 @@ from nersys.nn.encoder import BiLstm
 
 def _rows(ngrams: Ngrams, hashes: Value, batch: Batch) -> Value:
     """As `Ngrams.rows`, from the hashes [length - 1, start] of all strings."""
-    graph, hashes = batch.graph, hashes[: ngrams.longest].reshape(-1)
-    rows = graph.constant(array(ngrams.slots)).take(hashes % len(ngrams.slots))
-    listed = graph.constant(array(ngrams.hashes)).take(rows).equals(hashes.cast(np.int32))
-    beginning = (rows * listed.cast(np.int32)).reshape(ngrams.longest, -1)
+    rows = np.unique(array(ngrams.slots))  # which leaves out the strings that lost their slot
+    beginning = hashes[: ngrams.longest].look_up(array(ngrams.hashes)[rows], rows, 0)
     # No string crosses the end of a title, so none begins at -1, the last token, unless it ends there too.
     ending = beginning.take((batch.index - np.arange(ngrams.longest)[:, None]).maximum(-1))
-    return graph.concat(*(found.op("ReduceMax", [0]) for found in (beginning, ending))).op("Transpose")
+    return batch.graph.concat(*(found.op("ReduceMax", [0]) for found in (beginning, ending))).op("Transpose")
 
 
 def _lstm_weights(lstm: BiLstm, name: str) -> np.ndarray:
