@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nersys.data.spans import Bools, Record, SpanTable
+from nersys.data.spans import Bools, Record, SpanTable, are_whole
 
 type Doubles = NDArray[np.float64]
 LEVELS = 10_000  # a score has four decimals
@@ -26,14 +26,12 @@ def calibration_error(scores: NDArray[np.floating], right: Bools, bins: int = 10
     return float(np.abs(gaps).sum() / max(len(scores), 1))
 
 
-def judged(entities: SpanTable, gold: Sequence[Record], labels: Sequence[str]) -> tuple[SpanTable, Bools]:
-    """The entities of which `gold` says whether they are right, and which are. Partial labels never say no."""
-    known, right = [], []
-    for row, start, end, label in entities.entries():
-        record = gold[row] if row < len(gold) else Record("", partial=True)
-        known.append(not record.partial or labels[label] in record.whole_for)
-        right.append((start, end, labels[label]) in record.spans)
-    return entities[np.array(known, np.bool_)], np.array(right, np.bool_)[np.array(known, np.bool_)]
+def outcomes(entities: SpanTable, gold: Sequence[Record], labels: Sequence[str]) -> tuple[SpanTable, Bools]:
+    """The entities that `gold` could show to be wrong, and which of those are right."""
+    entities = entities[entities.row < len(gold)]
+    entities = entities[are_whole(gold, labels)[entities.row, entities.label]]
+    right = [(start, end, labels[label]) in gold[row].spans for row, start, end, label in entities.entries()]
+    return entities, np.array(right, np.bool_)
 
 
 def _curve(probs: Doubles, right: Bools, threshold: float, at: Doubles) -> Doubles:

@@ -76,7 +76,9 @@ class Int8Product:
 
     def sums(self, narrowed: Value, members: Value) -> Value:
         """Integers add up the same wherever they stand in a batch, and floats do not."""
-        return members.cast(np.uint8).op("MatMulIntegerToFloat", narrowed, 1.0, self._step, None, self._zero, domain=ORT)
+        return members.cast(np.uint8).op(
+            "MatMulIntegerToFloat", narrowed, 1.0, self._step, None, self._zero, domain=ORT
+        )
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,10 @@ class Value:
 
     def look_up(self, keys: NDArray[np.integer], values: NDArray[np.integer], default: int) -> Value:
         """Each of these int64 in a hash table. No key is negative."""
-        table = {"keys_int64s": [-1, *keys.tolist()], "values_int64s": [default, *values.tolist()]}  # it may not be empty
+        table = {
+            "keys_int64s": [-1, *keys.tolist()],
+            "values_int64s": [default, *values.tolist()],
+        }  # it may not be empty
         return self.op("LabelEncoder", domain=_ML, default_int64=default, **table)
 
     def sort(self, descending: bool = False) -> tuple[Value, Value]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import nersys
-from nersys.data.calibration import calibrate, judged
+from nersys.data.calibration import calibrate, outcomes
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import bootstrap, micro_f1, title_counts
-from nersys.data.spans import Ints, Record, Span, SpanTable
+from nersys.data.spans import Ints, Record, Span, SpanTable, judged
 from nersys.export.ladder import Judgement, choose_graphs, reference
 from nersys.graph.titles import TitleGraph
 from nersys.inference import bundle
@@ -36,7 +36,7 @@ class _Judge:
     """Scores graphs against the torch model: on dev and, where dev is small, by agreement on unlabelled titles."""
 
     def __init__(self, model: SpanModel, decoder: Decoder, dev: Sequence[Record], unlabelled: Sequence[str]) -> None:
-        self.labels, self.gold = model.schema.labels, [record.spans for record in dev]
+        self.labels, self.dev = model.schema.labels, dev
         self.texts = [*(record.text for record in dev), *unlabelled[: max(0, _SMALL_DEV - len(dev))]]
         with reference(model):
             self.beliefs = model.find(self.texts, floor=0.01)
@@ -46,13 +46,13 @@ class _Judge:
         self.f1 = bootstrap(self.counts).value
 
     def _dev_counts(self, spans: Sequence[Sequence[Span]]) -> Ints:
-        return title_counts(self.gold, spans[: len(self.gold)])
+        return title_counts([record.spans for record in self.dev], judged(self.dev, spans[: len(self.dev)]))
 
     def __call__(self, predictor: Predictor) -> Judgement:
         counts = self._dev_counts(spans := predictor.spans(self.texts))
         f1, drop = bootstrap(counts).value, bootstrap(self.counts, counts)
-        losses = [drop.low if len(self.gold) < _TINY_DEV else drop.value]
-        if len(self.gold) < _SMALL_DEV:
+        losses = [drop.low if len(self.dev) < _TINY_DEV else drop.value]
+        if len(self.dev) < _SMALL_DEV:
             entities = SpanTable.from_records([Record("", tuple(found)) for found in spans], self.labels)
             losses.append(expected_f1(self.reference, self.beliefs) - expected_f1(entities, self.beliefs))
         return Judgement(f1, max(losses), micro_f1(self.spans, spans))
@@ -70,7 +70,7 @@ def export(
         "tokenizer": model.tokenizer.to_json(),
     }
     schema, judge = model.schema, _Judge(model, decoder, dev, unlabelled)
-    scores = calibrate(*judged(judge.reference, dev, schema.labels), decoder.threshold)
+    scores = calibrate(*outcomes(judge.reference, dev, schema.labels), decoder.threshold)
     titles = TitleGraph(model.tokenizer, decoder, len(schema.labels), schema.window, schema.max_width, scores)
     graph_at = SpanGraphs(model, titles, unlabelled)
     names, chosen = choose_graphs(

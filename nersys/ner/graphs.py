@@ -26,6 +26,7 @@ from nersys.ner import head_graphs
 from nersys.ner.model import SpanModel
 
 _CALIBRATION_TITLES = 256
+_PACKED_TOKENS = 1024  # on a CPU; without padding, fewer batches gain more than a warmer cache would
 _CONVERSIONS: dict[str, Callable[[bytes], bytes]] = {"fp32": bytes, "fp16": fp16_graph, "int8": row_int8_graph}
 
 
@@ -45,7 +46,7 @@ class SpanGraphs:
             return self._titles.around(partial(self._traced, body), tokens, shortcut=False)
         body_at = self._int8() if precision == "int8" else {"fp32": FP32, "fp16": FP16}[precision]
         network = partial(self._written, body_at, FP32 if precision == "fp16" else body_at)
-        return self._titles.around(network, tokens, shortcut=precision != "fp16")
+        return self._titles.around(network, max(tokens, _PACKED_TOKENS), shortcut=precision != "fp16")
 
     def _written(self, body_at: Precision, head_at: Precision, ids: Value, batch: Batch, floor: Value) -> Spans:
         assert self._states is not None

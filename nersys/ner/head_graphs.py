@@ -26,13 +26,10 @@ def _band_scores(projected: Value, batch: Batch, classes: int, size: int, band: 
         array(rope(torch.tensor([1.0, 0.0]).repeat_interleave(size // 2).expand(batch.window, -1))), 2, 1
     )
     rotated = projected.reshape(0, 1, -1).op("RotaryEmbedding", batch.place.column(), cos, sin, domain=ORT)
-    rotated, blocks = rotated.reshape(-1, size), graph.arange(batch.size, _BLOCK).column()
-
-    def gathered(count: int, part: int) -> Value:
-        tokens = (blocks + np.arange(count)).minimum(batch.size - 1)
-        return rotated[tokens * (2 * classes) + (2 * np.arange(classes) + part)[:, None, None]]
-
-    square = gathered(_BLOCK, 0).op("FusedMatMul", gathered(_BLOCK + band, 1), transB=1, alpha=size**-0.5, domain=ORT)
+    tokens = (graph.arange(batch.size, _BLOCK).column() + np.arange(_BLOCK + band)).minimum(batch.size - 1)
+    rows, rotated = tokens * (2 * classes) + 2 * np.arange(classes)[:, None, None], rotated.reshape(-1, size)
+    queries, keys = rotated[rows.op("Slice", [0], [_BLOCK], [2])], rotated[rows + 1]
+    square = queries.op("FusedMatMul", keys, transB=1, alpha=size**-0.5, domain=ORT)  # [classes, blocks, ...]
     diagonals = graph.constant(np.arange(_BLOCK)[:, None] + np.arange(band))
     diagonals = diagonals.op("Expand", graph.concat(square.op("Shape", end=2), [1, 1]))
     return square.take(diagonals).reshape(classes, -1, band).op("Slice", [0], batch.size.column(), [1])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nersys.data.calibration import LEVELS, calibrate, calibration_error, judged, uncalibrated
+from nersys.data.calibration import LEVELS, calibrate, calibration_error, outcomes, uncalibrated
 from nersys.data.spans import Record, Span, SpanTable
 
 THRESHOLD = 0.45
@@ -44,5 +44,5 @@ def test_partial_labels_judge_only_the_types_that_they_are_whole_for():
     spans = (Span(0, 1, "brand"),)
     gold = [Record("甲乙", spans), Record("甲乙", spans, True), Record("甲乙", spans, True, ("colour",))]
     found = SpanTable.of([(row, i, i + 1, i, 0.9) for row in range(4) for i in range(2)])
-    known, right = judged(found, gold, ["brand", "colour"])
+    known, right = outcomes(found, gold, ["brand", "colour"])
     assert (known.row.tolist(), known.label.tolist(), right.tolist()) == ([0, 0, 2], [0, 1, 1], [True, False, False])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import nersys
-from nersys.data.calibration import calibration_error, judged
+from nersys.data.calibration import calibration_error, outcomes
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import micro_f1
 from nersys.export import ladder
@@ -42,7 +42,7 @@ def test_an_export_calibrates_scores_on_dev_and_keeps_the_entities(student, pred
     exporting.export(student, Decoder(0.4), gold[100:], TEXTS[:340], 0.02, Folder.at(tmp_path))
     calibrated, errors = nersys.load(tmp_path), []
     for model in (predictor, calibrated):
-        entities, right = judged(model.find(TEXTS[:100]), gold, model.labels)
+        entities, right = outcomes(model.find(TEXTS[:100]), gold, model.labels)
         errors.append(calibration_error(entities.prob, right))
     assert errors[1] < 0.07 < 0.25 < errors[0]
     assert calibrated.spans(TEXTS) == predictor.spans(TEXTS)
