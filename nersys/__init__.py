@@ -9,6 +9,7 @@ __version__ = "0.4.0"
 if TYPE_CHECKING:
     from nersys.commands.cluster import doctor as doctor
     from nersys.commands.cluster import head as head
+    from nersys.commands.customize import customize as customize
     from nersys.commands.evaluate import evaluate as evaluate
     from nersys.commands.explain import explain as explain
     from nersys.commands.files import check as check

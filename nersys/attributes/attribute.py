@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,10 +20,11 @@ from nersys.attributes.mentions import (
     place_features,
     unlisted_among,
 )
-from nersys.attributes.ranking import Doubles, softmax
+from nersys.attributes.ranking import softmax
 from nersys.attributes.titles import name_key
 from nersys.attributes.vocabulary import Counts, Origin, Vocabulary
 from nersys.data.spans import Bools, Floats, Ints, SpanTable
+from nersys.data.tradeoff import Doubles
 
 DEFAULT_THRESHOLD = 0.25
 _ALWAYS = 40.0  # a logit that nothing else reaches
@@ -106,6 +107,9 @@ class Attribute:
     def _names_a_value(self) -> Ints:
         own = self._active & (self.vocabulary.origin < Origin.PART)
         return np.bincount(self.vocabulary.value[own], minlength=len(self.vocabulary.values)).clip(1)
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Attribute:
+        return replace(self, vocabulary=vocabulary, counts=Counts.zero(vocabulary))
 
     def find(self, batch: Batch) -> Found:
         """Every occurrence of a name, but none inside a Latin word or a number unless the model ends a span there."""

@@ -12,7 +12,6 @@ import orjson
 
 from nersys.attributes.attribute import Attribute, Found, Mentions, disjoint
 from nersys.attributes.mentions import Batch, Matches
-from nersys.attributes.titles import Titles
 from nersys.attributes.vocabulary import Counts, Vocabulary
 from nersys.data.spans import Ints, SpanTable
 from nersys.errors import NersysError
@@ -103,16 +102,15 @@ class Customization:
         for attribute, own in zip(self.attributes, found, strict=True):
             yield attribute, attribute.mentions(batch, own, claimed_by_others(attribute, self.attributes, found))
 
-    def resolve(self, texts: Sequence[str], entities: SpanTable, candidates: SpanTable) -> Resolved:
-        batch = Batch(titles := Titles(texts), entities, candidates)
-        edits, columns = _Edits(batch), {}
+    def resolve(self, batch: Batch) -> Resolved:
+        titles, edits, columns = batch.titles, _Edits(batch), {}
         for attribute, mentions in self.mentions(batch):
             logits = attribute.logits(mentions)
             chosen, scores = attribute.choose(mentions, logits)
             edits.apply(attribute, mentions, logits, chosen, scores)
             names = attribute.spell(batch, mentions, chosen)
             columns[attribute.name] = _column(
-                attribute, len(texts), mentions.row[chosen], mentions.value[chosen], names
+                attribute, titles.count, mentions.row[chosen], mentions.value[chosen], names
             )
         spans, values = edits.result()
         unlisted = {}

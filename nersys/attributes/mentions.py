@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,8 @@ DEFAULT_WEIGHTS = NAME_WEIGHTS | PLACE_WEIGHTS
 class Batch:
     """Titles with what the model found in them, by position."""
 
-    def __init__(self, titles: Titles, entities: SpanTable, candidates: SpanTable) -> None:
+    def __init__(self, texts: Sequence[str], entities: SpanTable, candidates: SpanTable) -> None:
+        titles = Titles(texts)
         self.titles, self.entities, self.candidates = titles, titles.place(entities), titles.place(candidates)
         widths = entities.end - entities.start
         self.owner = np.full(len(titles.text), -1, np.int32)  # the entity that each character is in

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nersys.data.spans import Bools, Floats, Ints
-
-type Doubles = NDArray[np.float64]
+from nersys.data.tradeoff import Doubles
 
 _PRIOR_PRECISION = 2.0  # of a normal prior around the default weights, which a few examples should barely move
 _STEPS = 30

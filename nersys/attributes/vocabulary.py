@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from nersys.attributes.titles import name_key, search_key
 from nersys.data.lexicon import Listed, names_in
 from nersys.data.spans import Bools, Ints
-from nersys.data.tokenizer import CHINESE, fold_text
+from nersys.data.tokenizer import CHINESE
 
 _PART = re.compile("[\u3400-\u9fff]{2,}|[a-z]{3,}")
 _SEVERAL = re.compile("[|;；、,，/]")
@@ -43,6 +43,10 @@ class Counts(NamedTuple):
     seen: Ints  # whose title holds it
     right: Ints  # whose title holds it, and that have its value
     prior: Ints  # that have its value
+
+    @classmethod
+    def zero(cls, vocabulary: Vocabulary) -> Counts:
+        return cls(*np.zeros((3, len(vocabulary.keys)), np.int64))
 
 
 def _parts(key: str) -> list[str]:
@@ -110,10 +114,10 @@ class Vocabulary:
     def meanings(self, name: str) -> frozenset[str]:
         return self.listed_as(name) or frozenset([name_key(name)])
 
-    def split_cell(self, cell: str, single: bool) -> list[str]:
-        """The values in a table's cell."""
-        names = [cell] if single or self.listed_as(cell) else _SEVERAL.split(cell)
-        return [name.strip() for name in names if name_key(name)]
+    def split_cells(self, cells: Iterable[str], single: bool) -> list[str]:
+        """The values in cells such as `红色; 黑色`."""
+        parts = ([cell] if single or self.listed_as(cell) else _SEVERAL.split(cell) for cell in cells)
+        return [name.strip() for names in parts for name in names if name_key(name)]
 
     def truth(self, names: Iterable[str], single: bool) -> Truth:
         """Where several are given for a `single` attribute, any of them is right."""
@@ -122,7 +126,7 @@ class Vocabulary:
 
     def names_of(self, name: str) -> set[str]:
         """The keys by which a title may name a cell's value."""
-        own = {search_key(word) for word in names_in(name)}
+        own = {search_key(part) for word in names_in(name) for part in (word, *_parts(word))}
         return own.union(*(self._names.get(key, ()) for key in self.listed_as(name)))
 
     def active(self, counts: Counts) -> Bools:
@@ -144,6 +148,7 @@ class VocabularyBuilder:
     def __init__(self) -> None:
         self.values: list[str] = []
         self.ids: dict[str, int] = {}
+        self.spellings: set[str] = set()
         self._names: dict[tuple[str, int], tuple[Origin, bool]] = {}
 
     def add_name(self, word: str, value: int, origin: Origin) -> None:
@@ -156,7 +161,8 @@ class VocabularyBuilder:
         if not (words := list(words_of(listed))):
             return
         if value is None:
-            value = self.ids.setdefault(search_key(fold_text(listed.name)), len(self.values))
+            value = self.ids.setdefault(name_key(listed.name), len(self.values))
+            self.spellings.add(listed.name)
             if value == len(self.values):
                 self.values.append(listed.name)
         for word in words:

@@ -41,6 +41,7 @@ COMMANDS = {
     "fit": Command("training:fit", {**_NER, "until": "export"}),
     **{name: _stage(name, _NER) for name in _STAGES},
     "prune": Command("training:prune"),
+    "customize": Command("customize:customize"),
     "predict": Command("predict:predict"),
     "evaluate": Command("evaluate:evaluate"),
     "check": Command("files:check"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from cyclopts import Parameter, Token
 
@@ -12,6 +12,9 @@ from nersys.commands.declaring import Bounds, StrPath, command, each_path
 from nersys.commands.options import Input
 from nersys.commands.reading import LabelOptions, read_options
 from nersys.terminal import note, say, show_table
+
+if TYPE_CHECKING:
+    from nersys.data.tradeoff import Shares
 
 
 class _NamedAsModel(str):
@@ -32,11 +35,25 @@ def is_model(system: StrPath) -> bool:
     return isinstance(system, _NamedAsModel) or Folder.at(system).has(DESCRIPTION)
 
 
+SHARES = ["Precision (95% interval)", "Recall (95% interval)", "F1", "Gold"]
+
+
+def share_cells(scores: Shares) -> list[str]:
+    pairs = (scores["precision"], *scores["precision_interval"]), (scores["recall"], *scores["recall_interval"])
+    return [*("{:.3f} ({:.3f} to {:.3f})".format(*p) for p in pairs), f"{scores['f1']:.4f}", f"{scores['support']:,}"]
+
+
 def _show(result: dict[str, Any]) -> None:
+    from nersys.data.tradeoff import curve_rows
     from nersys.report.summary import score_rows
 
     for system in result.get("systems", [result]):
-        show_table(score_rows(system))
+        if curves := system.get("curves"):
+            show_table(curve_rows(curves))
+        if system["scored"] == "spans":
+            show_table(score_rows(system))
+        if columns := system.get("attributes"):
+            show_table([["Attribute", *SHARES], *([name, *share_cells(own)] for name, own in columns.items())])
         low, high = system["interval"]
         say(f"{system['name']}: F1 {system['f1']:.4f}, 95% interval {low:.4f} to {high:.4f}")
         if "penalised_f1" in system:
@@ -58,7 +75,7 @@ def evaluate(
     """Score a model or predictions; given two, compare them.
 
     Args:
-        gold: Labelled titles.
+        gold: Labelled titles, or a table with attribute columns.
         systems: An exported model, or a file of predictions for GOLD. Give one or two.
         latency_penalty: Time each model, and apply GAIIC's penalty.
         latency_ms: Apply the penalty for this time a title.

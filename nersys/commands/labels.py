@@ -33,6 +33,9 @@ Patterns = Annotated[
     Mapping[str, str | Sequence[str]] | Sequence[Pair] | None,
     Parameter("--pattern", metavar="TYPE=REGEX", converter=pairs),
 ]
+Columns = Annotated[
+    Mapping[str, str] | Sequence[Pair] | None, Parameter("--column", metavar="TYPE=COLUMN", converter=pairs)
+]
 
 
 def _by_type(given: Lists) -> list[Pair]:
@@ -47,23 +50,32 @@ def label(
     *,
     lists: Lists = None,
     patterns: Patterns = None,
+    columns: Columns = None,
     to: Annotated[str | None, Parameter(metavar="NAME")] = None,
     **reading: Unpack[TitleOptions],
-) -> dict[str, Any]:
-    """Label titles from word lists and patterns.
+) -> Mapping[str, Any]:
+    """Label titles from their own columns, word lists and patterns.
 
     Args:
         lists: A word list, one entry a line. Repeatable.
         patterns: A regular expression; {quantity}, {weight}, {volume}, {length} and {count} are ready. Repeatable.
-        to: jsonl, csv, tsv, parquet, doccano or label-studio. By default, --out's suffix.
+        columns: A column whose value is looked for in its row's title. --dict gives it aliases. Repeatable.
+        to: jsonl, csv, tsv, xlsx, parquet, doccano or label-studio. By default, --out's suffix.
 
     Returns:
-        The "matches" of each type, and how many words are "ambiguous".
+        The "matches" of each type, how many words are "ambiguous", and the rows found for "columns".
     """
     from nersys.labels import commands
 
     rows = noted_rows(titles, options := read_options(reading))
-    found = commands.label(rows, _by_type(lists), _by_type(patterns), optional_path(out), to, options.encoding)
+    found = commands.label(
+        rows, _by_type(lists), _by_type(patterns), optional_path(out), to, options.encoding, _by_type(columns)
+    )
+    for name, counts in found["columns"].items():
+        rows_with = f"{counts['found']:,} titles name their value, {counts['not found']:,} do not"
+        say(f"{name}: {rows_with}, and {counts['empty']:,} cells are empty", stderr=True)
+    if found["left_out"]:
+        say(f"{found['left_out']:,} titles in which nothing was found were left out", stderr=True)
     if found["ambiguous"]:
         note(f"{found['ambiguous']:,} words are listed under several types, and got the first")
     say(f"Matches: {', '.join(f'{count:,} {name}' for name, count in found['matches'].items())}", stderr=True)

@@ -84,7 +84,7 @@ def predict_links(
     """
     from nersys.formats.jsonl import write_records
     from nersys.formats.source import check_title
-    from nersys.formats.writing import format_for, open_output
+    from nersys.formats.writing import TABLES, format_for, open_output
     from nersys.inference.extractor import Extractor
     from nersys.inference.linking.linker import Linker
 
@@ -93,7 +93,7 @@ def predict_links(
         raise NersysError("--text takes the place of TEXTS, and needs --ner to find its mentions.")
     if not titles and not texts and sys.stdin.isatty():
         raise NersysError('Give a file of texts with mentions, or --ner MODEL --text "...".')
-    if format_for(optional_path(out)) in ("csv", "tsv", "parquet"):
+    if format_for(optional_path(out)) in TABLES:
         raise NersysError(f"{out}: links are written as JSON lines. Name a .jsonl file.")
     options = read_options(reading)
     finder = Extractor.load(ner, device, threads) if ner else None
@@ -144,6 +144,10 @@ def build_kb(
     """
     from nersys.inference.linking.linker import write_kb
 
-    entities = write_kb(os.fspath(out), lambda: _open(kb, synonyms, hypernyms, encoding))
+    def build() -> KnowledgeBase:
+        knowledge = _open(kb, synonyms, hypernyms, encoding)
+        return knowledge.reindexed() if knowledge.stored else knowledge
+
+    entities = write_kb(os.fspath(out), build)
     say(f"{entities:,} entities in {out}")
     return entities

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from typing import Annotated, Unpack
+
+from cyclopts import Parameter
 
 from nersys.commands.declaring import command
 from nersys.commands.options import (
@@ -13,12 +15,11 @@ from nersys.commands.options import (
     OptionalTitles,
     Output,
     Threads,
-    To,
     optional_path,
 )
 from nersys.commands.reading import TitleOptions, noted_rows, read_options
 from nersys.errors import NersysError
-from nersys.terminal import ON_COMMAND_LINE, show_entities
+from nersys.terminal import ON_COMMAND_LINE, note, say, show_entities
 
 
 @command("model", "titles")
@@ -28,16 +29,18 @@ def predict(
     out: Output = None,
     *,
     text: str | Sequence[str] = (),
-    to: To = None,
+    to: Annotated[str | None, Parameter(metavar="NAME")] = None,
     device: Device = "auto",
     threads: Threads = None,
     **reading: Unpack[TitleOptions],
 ) -> None:
-    """Find the entities in titles.
+    """Find the entities in titles, or fill a table's columns.
 
     Args:
         text: A title, in place of TITLES. Repeatable.
+        to: The format to write, by default --out's suffix. `table` keeps your columns, and adds one for each type.
     """
+    from nersys.attributes.sheets import cell_text
     from nersys.formats.source import Row, check_title
     from nersys.inference.extractor import Extractor
     from nersys.inference.streaming import tag_rows, write_tagged
@@ -51,6 +54,9 @@ def predict(
     rows = rows or noted_rows(titles or "-", read_options(reading))
     predictor = Extractor.load(model, device, threads)
     if ON_COMMAND_LINE.get() and not (out or to) and (texts or sys.stdout.isatty()):
-        show_entities((row.text, row.columns["entities"]) for row in tag_rows(predictor, rows, most=64))
+        for row in tag_rows(predictor, rows, most=64, say=note):
+            show_entities([(row.text, row.columns["entities"])])
+            values = row.columns["attributes"].items() if predictor.customization else ()
+            say(*(f"  {name}: {cell_text(value)}" for name, value in values))
     else:
-        write_tagged(predictor, rows, optional_path(out), to)
+        write_tagged(predictor, rows, optional_path(out), to, note)

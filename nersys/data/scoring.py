@@ -43,17 +43,35 @@ def _scores(right: int, predicted: int, gold: int) -> dict[str, Any]:
     }
 
 
+class TypeCounts:
+    """Right, predicted and gold answers of each type, added up over any number of batches."""
+
+    def __init__(self) -> None:
+        self.right, self.found, self.wanted = Counter[str](), Counter[str](), Counter[str]()
+
+    def add(self, gold: SpanLists, predicted: SpanLists) -> None:
+        for g, p in zip(map(set, gold), map(set, predicted), strict=True):
+            for counter, spans in ((self.right, g & p), (self.found, p), (self.wanted, g)):
+                counter.update([span.label for span in spans])
+
+    def count(self, label: str, right: int, found: int, wanted: int) -> None:
+        self.right[label] += right
+        self.found[label] += found
+        self.wanted[label] += wanted
+
+    def of(self, label: str) -> tuple[int, int, int]:
+        return self.right[label], self.found[label], self.wanted[label]
+
+    def scores(self) -> dict[str, Any]:
+        """Micro precision, recall and F1, and the same under "per_type" for each label."""
+        labels = sorted(self.found.keys() | self.wanted.keys(), key=lambda label: (-self.wanted[label], label))
+        per_type = {label: _scores(*self.of(label)) for label in labels}
+        return {**_scores(self.right.total(), self.found.total(), self.wanted.total()), "per_type": per_type}
+
+
 def score(gold: SpanLists, predicted: SpanLists) -> dict[str, Any]:
-    """Micro precision, recall and F1, and the same under "per_type" for each label."""
-    right: Counter[str] = Counter()
-    found: Counter[str] = Counter()
-    wanted: Counter[str] = Counter()
-    for g, p in zip(map(set, gold), map(set, predicted), strict=True):
-        for counter, spans in ((right, g & p), (found, p), (wanted, g)):
-            counter.update(span.label for span in spans)
-    labels = sorted(found.keys() | wanted.keys(), key=lambda label: (-wanted[label], label))
-    per_type = {label: _scores(right[label], found[label], wanted[label]) for label in labels}
-    return {**_scores(right.total(), found.total(), wanted.total()), "per_type": per_type}
+    (counts := TypeCounts()).add(gold, predicted)
+    return counts.scores()
 
 
 def bootstrap(counts: Ints, baseline: Ints | None = None, draws: int = 2000) -> Interval:
@@ -61,8 +79,9 @@ def bootstrap(counts: Ints, baseline: Ints | None = None, draws: int = 2000) -> 
     both = np.hstack([counts, np.zeros_like(counts) if baseline is None else baseline])
     # Titles with equal counts are interchangeable, so a draw only says how many of each kind it holds.
     kinds, sizes = np.unique(both, axis=0, return_counts=True)
-    drawn = np.random.default_rng(0).multinomial(len(both), sizes / len(both), draws)
-    totals = np.vstack([sizes, drawn]).astype(np.float64) @ kinds
+    rng, kinds = np.random.default_rng(0), kinds.astype(np.float64)
+    batches = (rng.multinomial(len(both), sizes / len(both), min(100, draws - i)) for i in range(0, draws, 100))
+    totals = np.vstack([sizes @ kinds, *(drawn @ kinds for drawn in batches)])
     gains = f1_of(totals[:, :3]) - f1_of(totals[:, 3:])
     return Interval(float(gains[0]), *np.quantile(gains[1:], [0.025, 0.975]).tolist())
 

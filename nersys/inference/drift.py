@@ -98,11 +98,9 @@ def drift_notes(description: Mapping[str, Any], profile: Profile) -> list[str]:
             f"these titles look different from the model's dev titles: {'; '.join(differences)}. "
             "Check a sample; `nersys suggest` picks titles to label"
         )
-    for name, counts in profile.unlisted.items():
-        if counts:
-            notes.append(f"{name}: the commonest values that its list lacks are {commonest(counts)}")
-    return notes
+    return notes + [unlisted_note(name, counts) for name, counts in profile.unlisted.items() if counts]
 
 
-def commonest(counts: Counter[str]) -> str:
-    return ", ".join(f"{text} ({count:,})" for text, count in counts.most_common(_SHOWN_UNLISTED))
+def unlisted_note(name: str, counts: Counter[str]) -> str:
+    commonest = ", ".join(f"{text[:40]} ({count:,})" for text, count in counts.most_common(_SHOWN_UNLISTED))
+    return f"{name}: the commonest values that its list lacks are {commonest}"

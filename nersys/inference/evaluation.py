@@ -1,55 +1,142 @@
-"""Scoring exported models, or files of predictions, against a gold file."""
+"""Scoring exported models, or files of predictions, against a gold file. Both are read a chunk at a time."""
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nersys.data.scoring import SpanLists, bootstrap, latency_penalty, score, title_counts
-from nersys.data.spans import Record, are_partial
+import numpy as np
+
+from nersys.attributes.known import cells_of, holds_spans, known_from_cells, known_from_spans
+from nersys.attributes.scoring import ColumnScorer
+from nersys.data.scoring import TypeCounts, bootstrap, latency_penalty, title_counts
+from nersys.data.spans import Ints, Record
 from nersys.data.tokenizer import fold_text
+from nersys.data.tradeoff import Outcomes, curves_of, outcomes_by_type
 from nersys.errors import NersysError
-from nersys.formats.reading import noting, read_records
-from nersys.formats.source import ReadOptions
-from nersys.inference.predictor import Predictor
+from nersys.formats.reading import noting, read_rows
+from nersys.formats.source import ReadOptions, Row, chunks, peek
+from nersys.inference.extractor import Extractor
 
 _TIMED_TITLES = 200
+_CHUNK_ROWS = 2048
+
+type Say = Callable[[str], None]
 
 
-def _read(location: str, options: ReadOptions, say: Callable[[str], None]) -> list[Record]:
+def _read(location: str, options: ReadOptions, labelled: bool, say: Say) -> Iterator[Row]:
     """Without empty titles, which column files cannot hold and no score depends on."""
     with noting(location, say) as notes:
-        return [record for record in read_records(location, options, notes) if record.text]
+        yield from (row for row in read_rows(location, options, labelled, notes) if row.text)
 
 
-def _from_file(location: str, gold: list[Record], options: ReadOptions, say: Callable[[str], None]) -> SpanLists:
-    # The JSON lines that `predict` writes are UTF-8, whatever the gold file is.
-    predicted = _read(location, replace(options, encoding="utf-8") if location.endswith(".jsonl") else options, say)
-    for number, (wanted, found) in enumerate(zip(gold, predicted, strict=False), start=1):
-        if fold_text(wanted.text) != fold_text(found.text):
+class _System:
+    """What a model or a file has scored so far: on spans if the gold file has them, and otherwise on its columns."""
+
+    def __init__(self, location: str, columns: ColumnScorer) -> None:
+        self.location, self.columns, self.types = location, columns, TypeCounts()
+        self.counts: list[Ints] = []
+
+    def add_spans(self, gold: Sequence[Record]) -> None:
+        raise NotImplementedError
+
+    def add_columns(self, gold: Sequence[Row]) -> None:
+        raise NotImplementedError
+
+    def result(self, labelled: bool) -> dict[str, Any]:
+        scores = (self.types if labelled else self.columns.types).scores()
+        scores |= {
+            "scored": "spans" if labelled else "attributes",
+            "interval": bootstrap(np.concatenate(self.counts))[1:],
+        }
+        return {"name": self.location, **scores} | ({"attributes": own} if (own := self.columns.scores()) else {})
+
+
+class _Model(_System):
+    def __init__(self, location: str) -> None:
+        self.model = Extractor.load(location)
+        self._outcomes: dict[str, list[Outcomes]] = defaultdict(list)
+        super().__init__(
+            location, ColumnScorer(self.model.attribute_names or self.model.labels, self.model.customization)
+        )
+
+    def add_spans(self, gold: Sequence[Record]) -> None:
+        model, truth = self.model, [record.spans for record in gold]
+        resolved = model.resolve([record.text for record in gold])
+        predicted = resolved.entities.to_spans(len(gold), model.labels)
+        self.types.add(truth, predicted)
+        self.counts.append(title_counts(truth, predicted))
+        for label, own in outcomes_by_type(truth, resolved.entities, model.labels).items():
+            self._outcomes[label].append(own)
+        if model.customization:
+            types = {attribute.name: model.labels[attribute.label] for attribute in model.customization.attributes}
+            values = [dict(zip(types, own, strict=True)) for own in zip(*resolved.columns.values(), strict=True)]
+            self.columns.add([known_from_spans(record, types) for record in gold], values)
+
+    def add_columns(self, gold: Sequence[Row]) -> None:
+        known = [known_from_cells(row, self.columns.names) for row in gold]
+        self.counts.append(self.columns.add(known, self.model.attributes(row.text for row in gold)))
+
+    def milliseconds(self, texts: Sequence[str]) -> float:
+        started = time.perf_counter()
+        for text in texts:
+            self.model.predict([text])
+        return 1000 * (time.perf_counter() - started) / len(texts)
+
+    def result(self, labelled: bool) -> dict[str, Any]:
+        by_type = {label: Outcomes.concat(parts) for label, parts in self._outcomes.items()}
+        return super().result(labelled) | ({"curves": curves_of(by_type)} if by_type else {})
+
+
+class _File(_System):
+    def __init__(self, location: str, options: ReadOptions, gold: Row, labelled: bool, say: Say) -> None:
+        # The JSON lines that `predict` writes are UTF-8, whatever the gold file is.
+        options = replace(options, empty_titles="keep", **{"encoding": "utf-8"} if location.endswith(".jsonl") else {})
+        first, self._rows = peek(_read(location, options, labelled, say), 1)
+        self._read = 0
+        shared = [] if labelled or not first else list(cells_of(first[0], gold.columns))
+        super().__init__(location, ColumnScorer(shared, None))
+
+    def _beside(self, gold: Sequence[Row | Record]) -> list[Row]:
+        rows = list(itertools.islice(self._rows, len(gold)))
+        for number, (wanted, found) in enumerate(zip(gold, rows, strict=False), start=self._read + 1):
+            if wanted.text != found.text and fold_text(wanted.text) != fold_text(found.text):
+                raise NersysError(
+                    f"{self.location}: title {number} is {found.text[:40]!r}, but the gold file has "
+                    f"{wanted.text[:40]!r}. Predictions must cover the gold titles in their order."
+                )
+        self._read += len(rows)
+        if len(rows) < len(gold):
+            raise NersysError(f"{self.location} has {self._read:,} titles, but the gold file has more.")
+        return rows
+
+    def add_spans(self, gold: Sequence[Record]) -> None:
+        truth, predicted = [record.spans for record in gold], [row.spans for row in self._beside(gold)]
+        self.types.add(truth, predicted)
+        self.counts.append(title_counts(truth, predicted))
+
+    def add_columns(self, gold: Sequence[Row]) -> None:
+        known = [known_from_cells(row, self.columns.names) for row in gold]
+        cells = [cells_of(row, self.columns.names) for row in self._beside(gold)]
+        self.counts.append(self.columns.add(known, cells))
+
+    def result(self, labelled: bool) -> dict[str, Any]:
+        if more := sum(1 for _ in self._rows):
             raise NersysError(
-                f"{location}: title {number} is {found.text[:40]!r}, but the gold file has {wanted.text[:40]!r}. "
-                "Predictions must cover the gold titles in their order."
+                f"{self.location} has {self._read + more:,} titles, but the gold file has {self._read:,}."
             )
-    if len(predicted) != len(gold):
-        raise NersysError(f"{location} has {len(predicted):,} titles, but the gold file has {len(gold):,}.")
-    return [record.spans for record in predicted]
-
-
-def _from_model(location: str, gold: list[Record], timed: bool) -> tuple[SpanLists, float | None]:
-    predictor, texts = Predictor.load(location), [record.text for record in gold]
-    spans, started = predictor.spans(texts), time.perf_counter()
-    alone = [predictor.predict([text]) for text in texts[: _TIMED_TITLES if timed else 0]]
-    return spans, 1000 * (time.perf_counter() - started) / len(alone) if alone else None
+        return super().result(labelled)
 
 
 def score_systems(
     location: str,
     wanted: Sequence[tuple[str, str]],
     options: ReadOptions,
-    say: Callable[[str], None],
+    say: Say,
     timed: bool = False,
     latency_ms: float | None = None,
 ) -> dict[str, Any]:
@@ -58,31 +145,35 @@ def score_systems(
         raise NersysError("Give one --model or --pred to score, or two to compare.")
     if timed and latency_ms is None and any(kind == "pred" for kind, _ in wanted):
         raise NersysError("A prediction file cannot be timed. Give its time a title with --latency-ms.")
-    gold = _read(location, options, say)
-    if not gold:
+    labelled = holds_spans(location, options)
+    first, gold = peek(_read(location, options, labelled, say), _TIMED_TITLES)
+    if not first:
         raise NersysError(f"{location} holds no labelled titles.")
-    if are_partial(gold).any():
+    systems = [
+        _Model(name) if kind == "model" else _File(name, options, first[0], labelled, say) for kind, name in wanted
+    ]
+    partial = False
+    for chunk in chunks(gold, _CHUNK_ROWS):
+        partial |= any(row.partial for row in chunk)
+        for system in systems:
+            system.add_spans([row.record() for row in chunk]) if labelled else system.add_columns(chunk)
+    if partial:
         say(f"{location} is only partly labelled, so these scores are agreement with the lists")
-    truth = [record.spans for record in gold]
-    systems, counts = [], []
-    for kind, name in wanted:
-        if kind == "model":
-            predicted, measured = _from_model(name, gold, timed)
-        else:
-            predicted, measured = _from_file(name, gold, options, say), None
-        counts.append(title_counts(truth, predicted))
-        scores = {"name": name, **score(truth, predicted), "interval": bootstrap(counts[-1])[1:]}
-        if (latency := measured if latency_ms is None else latency_ms) is not None:
+    results = []
+    for system in systems:
+        if not labelled and not system.columns.scores():
+            names = f": {', '.join(system.columns.names)}" if system.columns.names else ""
+            raise NersysError(f"{location} has no labels, and no filled column that {system.location} has{names}.")
+        scores, latency = system.result(labelled), latency_ms
+        if timed and latency is None and isinstance(system, _Model):
+            latency = system.milliseconds([row.text for row in first])
+        if latency is not None:
             scores |= {"latency_ms": latency, "penalised_f1": scores["f1"] * latency_penalty(latency)}
-        systems.append(scores)
-    result = systems[0]
-    if len(systems) == 2:
-        gain, low, high = bootstrap(counts[1], counts[0])
-        result = {
-            "systems": systems,
-            "difference": {"f1": gain, "low": low, "high": high, "significant": low * high > 0},
-        }
-    return result
+        results.append(scores)
+    if len(systems) == 1:
+        return results[0]
+    gain, low, high = bootstrap(*(np.concatenate(system.counts) for system in reversed(systems)))
+    return {"systems": results, "difference": {"f1": gain, "low": low, "high": high, "significant": low * high > 0}}
 
 
 def score_linker(location: str, system: str, is_model: bool, encoding: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, NotRequired, Self, TypedDict
 import pyarrow as pa
 
 from nersys.attributes.customization import Customization, Resolved, Value
+from nersys.attributes.mentions import Batch
 from nersys.data.spans import Entity, SpanTable
 from nersys.data.tables import by_title
 from nersys.formats.parquet import ENTITIES
@@ -59,7 +60,11 @@ class Extractor(Predictor):
         return pa.schema({"entities": pa.list_(entity), "attributes": pa.struct(values)})
 
     def find(self, texts: Sequence[str]) -> SpanTable:
-        return self._resolve(texts).resolved.entities
+        return self.resolve(texts).entities
+
+    def resolve(self, texts: Sequence[str]) -> Resolved:
+        """The entities and attributes as arrays and columns."""
+        return self._resolve(texts).resolved
 
     def attributes(self, texts: Iterable[str]) -> list[dict[str, Value]]:
         """Each title's attributes: a value or None for a `single` one, and otherwise a list.
@@ -101,7 +106,7 @@ class Extractor(Predictor):
         if not self.customization:
             return _Part(texts, found := super().find(texts), Resolved(found, [], {}, {}))
         found, candidates = self.analyse(texts)
-        return _Part(texts, found, self.customization.resolve(texts, found, candidates))
+        return _Part(texts, found, self.customization.resolve(Batch(texts, found, candidates)))
 
     def _entities(self, texts: Sequence[str]) -> list[list[Entity]]:
         return self._with_values(self._resolve(texts)) if self.customization else super()._entities(texts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from nersys.data.spans import Record, are_partial
 from nersys.data.splits import keys_of
@@ -13,9 +13,10 @@ from nersys.errors import NersysError
 from nersys.formats import entities, jsonl
 from nersys.formats.reading import read_rows
 from nersys.formats.source import PARTIAL, Row
-from nersys.formats.wordlists import read_words
+from nersys.formats.wordlists import read_listed, read_words
 from nersys.formats.writing import WITH_COLUMNS, format_for, open_output, write_rows
 from nersys.labels.choosing import choose
+from nersys.labels.columns import Column
 from nersys.labels.doubts import Doubt, rank_doubts
 from nersys.labels.matching import Matcher
 from nersys.runs import MANIFEST, OUT_OF_FOLD, dev_was_held_out, run_at, task_of, titles_of
@@ -36,6 +37,13 @@ def _write_for_tool(rows: Iterable[Row], out: str | None, tool: str) -> None:
         jsonl.write_array(rows, file, lambda row: entities.label_studio(row, "predictions"))
 
 
+class Labelled(TypedDict):
+    matches: dict[str, int]  # of each type
+    ambiguous: int  # words that are listed under several types
+    columns: dict[str, dict[str, int]]  # by type, the rows whose value was "found", "not found" or "empty"
+    left_out: int  # rows in which nothing was found, if columns were given
+
+
 def label(
     rows: Iterable[Row],
     lists: Sequence[tuple[str, str]],
@@ -43,18 +51,30 @@ def label(
     out: str | None,
     to: str | None,
     encoding: str,
-) -> dict[str, Any]:
-    """Gives the matches of each type, and how many words are listed under several types."""
-    format = to or format_for(out)
+    columns: Sequence[tuple[str, str]] = (),
+) -> Labelled:
+    """The lists of a type that has a column only give aliases."""
+    format, by_type = to or format_for(out), dict(columns)
     if format not in (*WITH_COLUMNS, *TOOLS):
         raise NersysError(f"The {format} format cannot say that labels are partial. Write a .jsonl file.")
-    if not lists and not patterns:
-        raise NersysError("Give a word list with --dict TYPE=FILE, or a pattern with --pattern TYPE=REGEX.")
-    words = [(name, read_words(location, encoding)) for name, location in lists]
-    matcher = Matcher(words, patterns)
+    if not lists and not patterns and not columns:
+        raise NersysError("Give a word list with --dict TYPE=FILE, --pattern TYPE=REGEX, or --column TYPE=COLUMN.")
+    if len(by_type) < len(columns):
+        raise NersysError("--column: give each type one column.")
+    own = [
+        Column(name, column, [e for kind, file in lists if kind == name for e in read_listed(file, encoding, column)])
+        for name, column in columns
+    ]
+    words = [(name, read_words(location, encoding)) for name, location in lists if name not in by_type]
+    matcher = Matcher(words, patterns, own)
     (_write_for_tool if format in TOOLS else write_rows)(matcher.label_rows(rows, format in TOOLS), out, format)
     types = Counter(word for _, word in {(name, word) for name, listed in words for word in listed})
-    return {"matches": dict(matcher.counts), "ambiguous": sum(count > 1 for count in types.values())}
+    return Labelled(
+        matches=dict(matcher.counts),
+        ambiguous=sum(count > 1 for count in types.values()),
+        columns={column.label: dict(column.rows) for column in own},
+        left_out=matcher.left_out,
+    )
 
 
 def find_doubts(run: Folder) -> tuple[list[Record], list[Doubt]]:
@@ -92,10 +112,10 @@ def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mappin
 
 def suggest(model: str, rows: Iterable[Row], count: int, exclude: Sequence[str], out: str | None, to: str) -> list[str]:
     """Gives the titles written. Those that people labelled for the model's run are left out, like `exclude`'s."""
-    from nersys.inference.predictor import Predictor
+    from nersys.inference.extractor import Extractor
     from nersys.inference.streaming import tag_rows
 
-    predictor, run = Predictor.load(model), run_at(model)
+    predictor, run = Extractor.load(model), run_at(model)
     own = [*titles_of(run, "train"), *titles_of(run, "dev")] if run.has(f"data/{MANIFEST}") else []
     known = keys_of(record for record in own if not record.partial)
     known |= keys_of(row for file in exclude for row in read_rows(file))

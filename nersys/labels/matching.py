@@ -1,4 +1,4 @@
-"""Partial labels from word lists and patterns."""
+"""Partial labels from word lists, patterns and columns."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from functools import partial
 import numpy as np
 import regex
 
+from nersys.attributes.titles import Titles
 from nersys.data.lexicon import Lexicon, longest_first
 from nersys.data.spans import Span, SpanTable
 from nersys.data.tokenizer import fold_text, fold_texts
 from nersys.errors import NersysError
-from nersys.formats.source import PARTIAL, Row, chunks
+from nersys.formats.source import PARTIAL, WHOLE_FOR, Row, chunks
+from nersys.labels.columns import Column
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _UNITS = {
@@ -52,8 +54,14 @@ def compile_pattern(pattern: str) -> Callable[[str], Iterator[re.Match[str]]]:
 class Matcher:
     """Of matches that overlap, the longest wins; of equal ones, lists beat patterns, and earlier ones later ones."""
 
-    def __init__(self, lists: Sequence[tuple[str, Sequence[str]]], patterns: Sequence[tuple[str, str]] = ()) -> None:
-        self.labels = [label for label, _ in (*lists, *patterns)]
+    def __init__(
+        self,
+        lists: Sequence[tuple[str, Sequence[str]]],
+        patterns: Sequence[tuple[str, str]] = (),
+        columns: Sequence[Column] = (),
+    ) -> None:
+        self.labels = [label for label, _ in (*lists, *patterns)] + [column.label for column in columns]
+        self._columns, self.left_out = columns, 0
         self._lexicon = Lexicon([words for _, words in lists])
         self._patterns = [(pattern, compile_pattern(pattern)) for _, pattern in patterns]
         self._kinds = np.append(self._lexicon.kinds, np.arange(len(lists), len(self.labels)))
@@ -80,19 +88,35 @@ class Matcher:
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         return self.find(texts).to_spans(len(texts), self.labels)
 
+    def _with_columns(self, rows: Sequence[Row], found: SpanTable) -> tuple[SpanTable, list[list[str]]]:
+        """A row's own values beat what lists and patterns found. Also gives the types that each row is whole for."""
+        titles = Titles([row.text for row in rows])
+        results = [column.find(rows, titles) for column in self._columns]
+        first = len(self.labels) - len(self._columns)
+        own = longest_first(
+            SpanTable.concat([replace(s, label=s.label + first + i) for i, (s, _) in enumerate(results)])
+        )
+        present = {(row, label) for row, _, _, label in own.entries()}
+        whole_for = [
+            [self.labels[i] for i, (_, whole) in enumerate(results, start=first) if whole[row] and (row, i) in present]
+            for row in range(len(rows))
+        ]
+        return SpanTable.concat([own, found[~found.touching(own)]]).sorted(), whole_for
+
     def label_rows(self, rows: Iterable[Row], for_review: bool = False) -> Iterator[Row]:
         """Marked as partial, unless a person is to complete them."""
-        for chunk in chunks(rows, _CHUNK_ROWS):
-            texts, labels = [row.text for row in chunk], self.labels
-            found = self.find(texts, chunk)
+        for number, chunk in enumerate(chunks(rows, _CHUNK_ROWS)):
+            for column in () if number else self._columns:
+                column.check(chunk)
+            found, labels = self.find([row.text for row in chunk], chunk), self.labels
+            found, whole_for = self._with_columns(chunk, found) if self._columns else (found, [])
             for label, count in zip(labels, np.bincount(found.label, minlength=len(labels)).tolist(), strict=True):
                 self.counts[label] += count
-            if for_review:
-                spans = found.to_spans(len(texts), labels)
-                yield from (row._replace(spans=tuple(own)) for row, own in zip(chunk, spans, strict=True))
-                continue
-            entities: list[list[dict[str, object]]] = [[] for _ in chunk]
-            for i, start, end, kind in found.entries():
-                entities[i].append({"start": start, "end": end, "label": labels[kind], "text": texts[i][start:end]})
-            for (text, _, columns, *origin), own in zip(chunk, entities, strict=True):
-                yield Row(text, (), {**columns, PARTIAL: True, "entities": own}, *origin)
+            for i, (row, spans) in enumerate(zip(chunk, found.to_spans(len(chunk), labels), strict=True)):
+                if for_review:
+                    yield row._replace(spans=tuple(spans))
+                elif spans or not self._columns:
+                    marks = {PARTIAL: True, WHOLE_FOR: whole_for[i]} if self._columns else {PARTIAL: True}
+                    yield Row(row.text, tuple(spans), {**row.columns, **marks}, row.types, row.header, row.place)
+                else:  # it would only teach that its unlabelled text is no entity
+                    self.left_out += 1

@@ -76,6 +76,10 @@ def test_a_model_and_its_predictions_score_the_same(cli, model_dir, gold, tmp_pa
         json.loads(cli("evaluate", gold, *source, "--json")[1])
         for source in (["--model", model_dir], ["--pred", tmp_path / name])
     )
+    loosest = {label: curve[-1] for label, curve in by_model.pop("curves").items()}  # only a model has scores
+    assert all(
+        loosest[label][k] == own[k] for label, own in by_file["per_type"].items() for k in ("precision", "recall")
+    )
     assert {**by_model, "name": ""} == {**by_file, "name": ""}
     assert 0.9 < by_model["f1"] <= 1
     assert by_model["per_type"]["brand"].keys() == {"precision", "recall", "f1", "support"}
@@ -91,13 +95,12 @@ def test_two_systems_are_compared_in_pairs_and_slowness_is_penalised(cli, model_
 
 
 def test_overlapping_and_overlong_gold_spans_count_against_recall(cli, model_dir, tmp_path):
-    text = TITLES[0].text + " 包邮" * 14
-    [found] = nersys.load(model_dir).spans([text])
-    beyond = (Span(found[0].start, found[1].end, "product"), Span(0, 44, "product"))
-    gold = write_jsonl(tmp_path / "gold.jsonl", [Record(text, (*found, *beyond))])
-    assert json.loads(cli("evaluate", gold, "--model", model_dir, "--json")[1])["recall"] == len(found) / (
-        len(found) + 2
-    )
+    text, spans, *_ = TITLES[0]
+    overlapping = Record(text, (*spans, Span(spans[0].start, spans[1].end, "product")))
+    overlong = Record("包邮 " * 15, (Span(0, 44, "product"),))
+    gold = write_jsonl(tmp_path / "gold.jsonl", [overlapping, overlong])
+    scores = json.loads(cli("evaluate", gold, "--model", model_dir, "--json")[1])
+    assert (scores["support"], scores["recall"]) == (len(spans) + 2, len(spans) / (len(spans) + 2))
 
 
 @pytest.mark.parametrize(("records", "message"), [(TITLES[341:], "title 1 is"), (TITLES[340:-1], "has 59 titles")])

@@ -121,3 +121,26 @@ def test_labels_for_review_are_not_partial(cli, shop):
 def test_mistakes_are_named(cli, shop, extra, message):
     code, _, messages = cli("label", *shop, *extra)
     assert (code, message in messages) == (2, True)
+
+
+def test_columns_label_each_row_with_its_own_value(cli, tmp_path):
+    rows = [
+        "标题,品牌,颜色",
+        "图拉斯 苹果手机壳 黑色/白色,图拉斯,黑色;白色",
+        "ＡＰＰＬＥ2014 iPhone 手机壳 黑色,苹果,黑色;红色",
+        "pineapple 果汁,苹果（Apple）,",
+        "红米手机壳,红米,红",
+    ]
+    (tmp_path / "shop.csv").write_text("\n".join(rows), "utf-8")
+    (tmp_path / "brands.csv").write_text("品牌,别名\n苹果（Apple）,iPhone\n", "utf-8")
+    arguments = ["label", tmp_path / "shop.csv", "--dict", f"brand={tmp_path}/brands.csv", "--pattern", "goods=手机壳"]
+    out = tmp_path / "out.csv"
+    code, _, messages = cli(*arguments, "--column", "brand=品牌", "--column", "colour=颜色", "--out", out)
+    records = read_records(str(out))
+    assert [([(r.text[a:b], label[0]) for a, b, label in r.spans], r.partial, r.whole_for) for r in records] == [
+        ([("图拉斯", "b"), ("手机壳", "g"), ("黑色", "c"), ("白色", "c")], True, ("brand", "colour")),
+        ([("ＡＰＰＬＥ", "b"), ("iPhone", "b"), ("手机壳", "g"), ("黑色", "c")], True, ("brand",)),
+        ([("红米", "b"), ("手机壳", "g")], True, ("brand",)),
+    ]
+    assert code == 0 and "brand: 3 titles name their value, 1 do not" in messages and "1 titles in which" in messages
+    assert "no such column, only '品牌', '颜色'" in cli(*arguments, "--column", "brand=牌子")[2]

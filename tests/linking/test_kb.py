@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+import nersys
 from nersys.errors import NersysError
 from nersys.inference.linking.candidates import Finder
 from nersys.inference.linking.kb import KnowledgeBase, Origin, gather
@@ -84,6 +85,33 @@ def test_every_way_to_find_a_candidate():
     assert offered(found.remembering([document("水果厂新品", ("水果厂", "7"))]), "水果厂", "水果厂") == [
         ("7", Origin.MINED)
     ]
+
+
+def test_a_name_answers_to_either_half_but_not_to_its_qualifier():
+    names = "耐克（NIKE）", "苹果（Apple）", "Maple", "红楼梦（小说）", "英雄(2002)", "吊带/背心", "AC/DC"
+    found = finder(*(Entry(name, name) for name in names), Entry("7", "公司", aliases=("ERKE（鸿星尔克）",)))
+    for mention, entity in {
+        "Nike": names[0],
+        "耐克": names[0],
+        "Apple": names[1],
+        "背心": names[5],
+        "鸿星尔克": "7",
+    }.items():
+        assert offered(found, mention, mention) == [(entity, Origin.ALIAS)]
+    assert not any(found.kb.named(key) for key in ("小说", "2002", "dc"))
+
+
+def test_a_stored_kb_keeps_its_index_until_it_is_built_again(tmp_path, monkeypatch):
+    entries = [Entry("1", "耐克（NIKE）")], [APPLE, Entry("9", "Fright Night (2011 film)"), Entry("8", "苹果（水果）")]
+    with monkeypatch.context() as before:
+        before.setattr("nersys.inference.linking.kb._halves", lambda name: [])
+        old, plain = (KnowledgeBase.build(own, [["梨", "耐克"]]) for own in entries)
+    assert plain.reindexed().content == plain.content  # a run's stages are keyed by these bytes
+    Folder.at(tmp_path).write("old.kb", old.content)
+    assert gather([str(tmp_path / "old.kb")])[0].content == old.content and not old.named("nike")
+    nersys.build_kb(tmp_path / "old.kb", tmp_path / "new.kb")
+    new = gather([str(tmp_path / "new.kb")])[0]
+    assert [entry.id for key in ("nike", "梨") for entry, _ in new.named(key)] == ["1", "1"]
 
 
 def test_near_names_equal_a_plain_search():

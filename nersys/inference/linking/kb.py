@@ -12,8 +12,9 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from nersys.data.lexicon import names_in
 from nersys.data.splits import key_hash
-from nersys.data.tokenizer import title_key
+from nersys.data.tokenizer import CHINESE, fold_text, title_key
 from nersys.errors import NersysError
 from nersys.formats.source import ReadOptions, find_sources
 from nersys.inference.linking.kb_files import Entry, read_entries, read_name_rows
@@ -23,6 +24,7 @@ FORMAT = 1
 SUFFIX = ".kb"
 _NAME, _ID, _SHORTENED = range(3)  # the seeds that keep the index's three kinds of key apart
 _QUALIFIER = re.compile(r"\([^()]*\)$")
+_SPLITS = re.compile("[(（/／]")
 _FUZZY_LENGTHS = range(4, 33)  # in a shorter name, one edit makes another word
 _TEXTS = pa.list_(pa.string())
 _ENTITY_COLUMNS = {
@@ -51,6 +53,16 @@ def _shortened(key: str) -> set[str]:
     return {key[:i] + key[i + 1 :] for i in range(len(key))} if len(key) in _FUZZY_LENGTHS else set()
 
 
+def _halves(name: str) -> list[str]:
+    """The names in `耐克（NIKE）` or `吊带/背心`. Brackets with a year, or the name's own script, only qualify it."""
+    if name.isascii() or not _SPLITS.search(name) or not CHINESE.search(name):
+        return []
+    outside = names_in(_QUALIFIER.sub("", fold_text(name).strip()))
+    scripts = {bool(CHINESE.search(word)) for word in outside}
+    inside = [word for word in names_in(name) if bool(CHINESE.search(word)) not in scripts and not word[0].isdigit()]
+    return [*outside, *inside]
+
+
 def _index(
     entries: Sequence[Entry], synonyms: list[list[str]], hypernyms: list[list[str]]
 ) -> dict[str, np.typing.NDArray[np.generic]]:
@@ -64,7 +76,8 @@ def _index(
     postings = array.array("q")
     for row, entry in enumerate(entries):
         keys = {(name := title_key(entry.name)): Origin.NAME}
-        for key in (_QUALIFIER.sub("", name), *map(title_key, entry.aliases)):
+        halves = (half for listed in (entry.name, *entry.aliases) for half in _halves(listed))
+        for key in (_QUALIFIER.sub("", name), *map(title_key, (*entry.aliases, *halves))):
             keys.setdefault(key, Origin.ALIAS)
         for near in {near for key in keys for near in _shortened(key)}:
             postings.extend((key_hash(near, _SHORTENED), row, Origin.FUZZY))
@@ -79,7 +92,8 @@ def _index(
 
 
 class KnowledgeBase:
-    def __init__(self, content: pa.Buffer, name: str = "The knowledge base") -> None:
+    def __init__(self, content: pa.Buffer, file: str | None = None) -> None:
+        self.stored, name = file is not None, file or "The knowledge base"
         try:
             table = pa.ipc.open_file(content).read_all()
             found = int(table.schema.metadata[b"nersys.kb"])
@@ -131,6 +145,10 @@ class KnowledgeBase:
         """The rows of "synonyms" or "hypernyms"."""
         rows: list[list[str]] = self._columns[table].to_pylist()
         return rows
+
+    def reindexed(self) -> KnowledgeBase:
+        """With the index that this release would build. A stored one keeps its own, and so its answers."""
+        return KnowledgeBase.build(list(self), self.related("synonyms"), self.related("hypernyms"))
 
     def type_counts(self) -> Counter[str]:
         counts = self._columns["types"].flatten().value_counts().to_pylist()
