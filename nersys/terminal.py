@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from nersys.errors import redact
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -28,7 +30,7 @@ def printable(text: str) -> str:
 def say(*lines: str, stderr: bool = False) -> None:
     """Print on the command line only, since a program has the return value. `stderr` keeps clear of piped data."""
     for line in lines if ON_COMMAND_LINE.get() else ():
-        print(printable(line), file=sys.stderr if stderr else sys.stdout, flush=True)
+        print(printable(redact(line)), file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
 def note(text: str) -> None:
@@ -36,7 +38,7 @@ def note(text: str) -> None:
     if ON_COMMAND_LINE.get():
         say(f"nersys: note: {text}", stderr=True)
     else:
-        warnings.warn(printable(text), stacklevel=2)
+        warnings.warn(printable(redact(text)), stacklevel=2)
 
 
 def plain(text: str, style: str = "") -> Text:

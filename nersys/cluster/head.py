@@ -19,23 +19,16 @@ import psutil
 
 from nersys.cluster.runtime import head_record, private_environment
 from nersys.errors import NersysError
+from nersys.serving.local import listen
 
 _RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 _START_SECONDS = 120
 
 
-def require_free_port(host: str, port: int, option: str) -> None:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise NersysError(f"Cannot listen on {host}:{port}: {reason}. Choose another {option}.") from None
-
-
 def start_head(port: int, dashboard_port: int) -> None:
     """Jobs that name no working directory run in the current one."""
-    require_free_port("127.0.0.1", port, "--port")
-    require_free_port("127.0.0.1", dashboard_port, "--dashboard-port")
+    listen("127.0.0.1", port, "--port").close()
+    listen("127.0.0.1", dashboard_port, "--dashboard-port").close()
     head_record(port).parent.mkdir(parents=True, exist_ok=True)
     subprocess.run([*_RAY, "get-auth-token", "--generate"], check=True, capture_output=True)
     # Ray's own processes get a private home, which mirrors the real one for its token and credentials.

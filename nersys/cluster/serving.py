@@ -1,32 +1,30 @@
-"""An exported model behind Ray Serve, with requests merged into batches."""
+"""The server's application on a cluster, behind Ray Serve."""
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import ray
 from ray import serve
-from ray._common.network_utils import build_address
 
-import nersys
-from nersys.cluster.resources import Resources
+from nersys.cluster import private
+from nersys.cluster.resources import Resources, wait_for_node
 from nersys.errors import NersysError
 from nersys.inference.bundle import contents
-from nersys.inference.linking.kb import KnowledgeBase
-from nersys.inference.linking.linker import Linker
-from nersys.inference.predictor import Predictor
-from nersys.serving.api import build_api
+from nersys.serving.app import Application
+from nersys.serving.models import ModelFiles, Refusal, Served, Watcher
 from nersys.storage import Folder
 
-_APPLICATION = "nersys"
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_APPLICATION, _DEPLOYMENT = "nersys", "predictor"
 _KB = "other.kb"
-_REQUESTS_A_BATCH = 32
-_INLINE_CHARACTERS = 2000  # less than this is done before a thread could have started on it
 # Serve reads these where its processes start. They spare each request several hops between threads.
 FAST_PATH = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
@@ -37,69 +35,97 @@ FAST_PATH = {
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
-def _confine_internal_port() -> None:
-    """Serve opens each replica's internal gRPC port on all interfaces. The node's own address is enough."""
-    from ray.serve._private import replica
-
-    bind, address = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: bind(server, address)
-
-
-def pack(model: Folder, ner: Folder | None, kb: KnowledgeBase | None) -> dict[str, bytes]:
+def _pack(files: ModelFiles) -> dict[str, bytes]:
     """The files that replicas need. They travel through Ray, so replicas need not see the folders."""
-    folders = {"model": model, "ner": ner}
-    files = {f"{part}/{name}": content for part, f in folders.items() if f for name, content in contents(f)}
-    return files | ({_KB: kb.content.to_pybytes()} if kb else {})
+    folders, kb = {"model": files.model, "ner": files.ner}, files.open_kb()
+    packed = {f"{part}/{name}": content for part, f in folders.items() if f for name, content in contents(Folder.at(f))}
+    return packed | ({_KB: kb.content.to_pybytes()} if kb else {})
 
 
-def _unpack(files: Mapping[str, bytes], device: str) -> Predictor | Linker:
+def _unpack(packed: Mapping[str, bytes], device: str) -> Served:
     with tempfile.TemporaryDirectory(prefix="nersys-") as local:  # a mapped KB outlives its file
         folder = Folder.at(local)
-        for name, content in files.items():
+        for name, content in packed.items():
             folder.write(name, content)
-        kb, ner = (folder.file(name) if folder.has(name) else None for name in (_KB, "ner"))
-        return nersys.load(folder.file("model"), device, 1, kb=kb, ner=ner)
+        ner, kb = (folder.file(name) if folder.has(name) else None for name in ("ner", _KB))
+        return ModelFiles(folder.file("model"), ner, [kb] if kb else []).load(device)
+
+
+def _handle() -> serve.handle.DeploymentHandle:
+    return serve.get_deployment_handle(_DEPLOYMENT, _APPLICATION)
+
+
+class _ReplicaApplication(Application):
+    async def collect_metrics(self) -> Iterable[Metric]:
+        """Those of every replica, whichever of them is asked."""
+        replies = await _handle().broadcast("own_metrics").results_async(return_exceptions=True)
+        return itertools.chain.from_iterable(reply for reply in replies if isinstance(reply, list))
 
 
 @serve.ingress()
 class _Replica:
-    def __init__(self, files: ray.ObjectRef[dict[str, bytes]], device: str) -> None:
-        _confine_internal_port()
-        self.model = _unpack(ray.get(files), device)
+    def __init__(self, packed: ray.ObjectRef[dict[str, bytes]], device: str, max_queue: int) -> None:
+        private.confine_serve_port()
+        self._application = _ReplicaApplication(_unpack(ray.get(packed), device), 1, max_queue)
 
-    def __serve_build_asgi_app__(self) -> Any:
-        return build_api(self.predict, self.model)
+    def __serve_build_asgi_app__(self) -> Application:
+        return self._application
 
-    # A batch is whatever has queued up while the last one ran, so a lone request never waits.
-    @serve.batch(max_batch_size=_REQUESTS_A_BATCH, batch_wait_timeout_s=0)
-    async def predict(self, requests: list[list[Any]]) -> list[list[Any]]:
-        texts, model = list(itertools.chain.from_iterable(requests)), self.model
-        work: Callable[[Any], list[Any]] = model.link if isinstance(model, Linker) else model.predict
-        inline = isinstance(model, Predictor) and sum(map(len, texts)) < _INLINE_CHARACTERS
-        found = iter(work(texts) if inline else await asyncio.to_thread(work, texts))
-        return [list(itertools.islice(found, len(request))) for request in requests]
+    async def own_metrics(self) -> list[Metric]:
+        return self._application.metrics.collect()
+
+    async def take(self, refusal: Refusal | None) -> None:
+        self._application.take(refusal or self._application.model)
 
 
-@contextmanager
-def serving(
-    files: Mapping[str, bytes], host: str, port: int, replicas: int, max_queue: int, resources: Resources
-) -> Iterator[None]:
-    """Serve while the block runs."""
-    resources.check()
-    device, most = ("auto", resources.gpus) if resources.gpus else ("cpu", sum(resources.node_cpus))
-    if replicas > most:
-        raise NersysError(f"--replicas is {replicas}, but Ray has only {most} {'GPUs' if resources.gpus else 'CPUs'}.")
-    deployment = serve.deployment(
-        _Replica,
-        name="predictor",
-        num_replicas=replicas,
-        max_ongoing_requests=2 * _REQUESTS_A_BATCH,
-        max_queued_requests=max_queue,
-        ray_actor_options=resources.share(1, 0)._replace(cpus=1).options,
-    )
-    serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_LOGGING)
-    try:
-        serve.run(deployment.bind(ray.put(files), device), name=_APPLICATION, logging_config=_LOGGING)
-        yield
-    finally:
-        serve.delete(_APPLICATION)  # and no more, because a shared cluster may be serving other things
+class ClusterServer:
+    """This process tries each model on its own CPU, and only then has Serve replace the replicas one by one."""
+
+    def __init__(self, files: ModelFiles, replicas: int, max_queue: int, resources: Resources) -> None:
+        resources.check()
+        self._slot = resources.share(1, 0)._replace(cpus=1)
+        most, unit = (resources.gpus, "GPUs") if self._slot.gpus else (sum(resources.node_cpus), "CPUs")
+        if replicas > most and not resources.can_grow:
+            raise NersysError(f"--replicas is {replicas}, but Ray has only {most} {unit}.")
+        self._files, self._replicas, self._max_queue = files, replicas, max_queue
+        self._watcher = Watcher(files, self._try)
+        self.device, self.model_id = self._slot.device, self._watcher.model.id
+
+    def _try(self) -> Served:
+        packed = _pack(self._files)
+        model, self._packed = _unpack(packed, "cpu"), packed
+        return model
+
+    def _deploy(self) -> None:
+        self._in_store = ray.put(self._packed)  # for as long as Serve may start another replica from it
+        deployment = serve.deployment(
+            _Replica,
+            name=_DEPLOYMENT,
+            num_replicas=self._replicas,
+            # More than the application takes, so that a full queue gets its 503 in JSON, and not Serve's in text.
+            max_ongoing_requests=2 * self._max_queue + 64,
+            ray_actor_options=self._slot.options,
+        )
+        replica = deployment.bind(self._in_store, self.device, self._max_queue)
+        serve.run(replica, name=_APPLICATION, logging_config=_LOGGING)
+
+    def _take(self, found: Served | Refusal) -> None:
+        if isinstance(found, Served) and found.id != self.model_id:
+            self._deploy()
+            self.model_id = found.id
+        else:
+            _handle().broadcast("take", found if isinstance(found, Refusal) else None).results(return_exceptions=True)
+
+    @contextmanager
+    def running(self, host: str, port: int) -> Iterator[None]:
+        wait_for_node(self._slot)
+        serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=_LOGGING)
+        try:
+            self._deploy()
+            yield
+        finally:
+            serve.delete(_APPLICATION)  # and no more, because a shared cluster may be serving other things
+
+    def watch(self, stop: threading.Event) -> None:
+        """Take up each new model until `stop` is set."""
+        self._watcher.run(self._take, stop)

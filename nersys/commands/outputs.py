@@ -17,14 +17,11 @@ from pyarrow import fs as pafs
 from nersys.commands.declaring import each_path
 from nersys.errors import NersysError
 from nersys.formats.source import ReadOptions, find_sources
-from nersys.inference.bundle import DESCRIPTION, read_description
-from nersys.runs import CONFIG, MARKER, SUMMARY
+from nersys.inference.bundle import read_description
+from nersys.runs import ASIDE, CONFIG, MARKER, MODEL, SUMMARY, Run
 from nersys.storage import Folder
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
-# The rest of a run's folder is the user's, for reviews and reports.
-_STAGES = ("data", "pretrain", "tune", "folds", "clean", "labels", "student", "export", "test")
-_RUN_ENTRIES = {MARKER, CONFIG, SUMMARY, "model", "aside", *_STAGES}
 _FILE_SETTINGS = {
     "data": ("train", "dev", "test", "unlabeled", "additions", "dictionaries"),
     "kb": ("files", "synonyms", "hypernyms"),
@@ -50,20 +47,20 @@ class _Place:
     def parents(self) -> list[_Place]:
         return [_Place(self.fs, parent) for parent in self.path.parents if parent.name]
 
-    def has(self, name: str) -> bool:
-        with suppress(OSError):  # the folders above a user's own may be closed to them
-            return self.folder.has(name)
-        return False
-
     def parts_within(self, other: _Place) -> tuple[str, ...] | None:
         """The names that lead from `other` to this place, if it is `other` or inside it."""
         inside = self.fs.type_name == other.fs.type_name and self.path.is_relative_to(other.path)
         return self.path.relative_to(other.path).parts if inside else None
 
     def is_model(self) -> bool:
-        with suppress(NersysError):
-            return self.has(DESCRIPTION) and bool(read_description(self.folder))
+        with suppress(NersysError, OSError):
+            return bool(read_description(self.folder))
         return False
+
+    def as_run(self) -> Run | None:
+        with suppress(NersysError, OSError):  # the folders above a user's own may be closed to them
+            return Run.open(self.folder)
+        return None
 
 
 def files_in_settings(settings: Mapping[str, Any]) -> list[str]:
@@ -74,11 +71,11 @@ def files_in_settings(settings: Mapping[str, Any]) -> list[str]:
 
 def _training_files(place: _Place) -> list[str]:
     """Those of the run at `place`, or of the run whose model is there."""
-    for run in (place, *place.parents()[: place.path.name == "model"]):
-        if run.has(MARKER) and run.has(CONFIG):
+    for folder in (place, *place.parents()[: place.path.name == MODEL]):
+        if (run := folder.as_run()) and (config := run.config()):
             import yaml
 
-            return files_in_settings(yaml.load(run.folder.read(CONFIG), yaml.CSafeLoader))
+            return files_in_settings(yaml.load(config, yaml.CSafeLoader))
     return []
 
 
@@ -87,8 +84,12 @@ def _owner(target: _Place) -> _Place | None:
     parents = target.parents()
     if parents and parents[0].is_model():
         return parents[0]
-    entries = zip([target, *parents], parents, strict=False)
-    return next((run for entry, run in entries if entry.path.name in _RUN_ENTRIES and run.has(MARKER)), None)
+    for entry, folder in zip([target, *parents], parents, strict=False):
+        if run := folder.as_run():  # the rest of its folder is the user's, for reviews and reports
+            stages = (name.partition("/")[0] for name in run.marker["stages"])
+            if entry.path.name in (MARKER, CONFIG, SUMMARY, MODEL, ASIDE, *stages):
+                return folder
+    return None
 
 
 def _is_listed(parts: Sequence[str] | None) -> bool:
@@ -121,7 +122,7 @@ def _identities(location: str) -> Iterator[os.stat_result]:
 def _conflict(target: _Place, holds: Sequence[str], location: str) -> str | None:
     """What is wrong with writing `target`, as a phrase that the input's name completes."""
     source = None if location in _STANDARD_INPUT else _Place.at(location)
-    if source and source.has(MARKER):
+    if source and source.as_run():
         return None  # `_owner` knows which parts of a run are its own
     if target.folder.is_local and os.path.isfile(target.path):
         existing = os.stat(target.path)
@@ -132,7 +133,7 @@ def _conflict(target: _Place, holds: Sequence[str], location: str) -> str | None
     written = [target, *(_Place(target.fs, target.path / name) for name in holds)]
     if any(_would_read(source, place) for place in written):
         return "would replace" if source == target else "would become part of"
-    if holds and source.parts_within(target) and (not target.has(MARKER) or _owner(source) == target):
+    if holds and source.parts_within(target) and (not target.as_run() or _owner(source) == target):
         return "would hold, and could replace,"
     return None
 

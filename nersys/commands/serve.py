@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import signal
+import os
 import threading
 from contextlib import suppress
 
-from nersys.commands.declaring import command
-from nersys.commands.linking import other_kb
+from nersys.commands.declaring import command, each_path
 from nersys.commands.options import (
     Accelerator,
     Device,
@@ -19,8 +18,9 @@ from nersys.commands.options import (
     Port,
     Positive,
     Synonyms,
+    optional_path,
 )
-from nersys.terminal import say
+from nersys.terminal import note, say
 
 
 @command("model")
@@ -39,31 +39,47 @@ def serve(
     hypernyms: Hypernyms = (),
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Serve a model over HTTP.
+    """Serve a model over HTTP, and take up each new one that its folder comes to hold.
 
     Args:
         host: The address to listen on. The server has no authentication.
-        replicas: Each uses one core or GPU.
-        max_queue: How many requests may wait, before others get 503.
+        replicas: Processes on this machine or, with RAY_ADDRESS or --accelerator, Ray Serve's replicas.
+        max_queue: How many requests a replica holds at a time. Any more get 503.
     """
-    from nersys.cluster.head import require_free_port
-    from nersys.cluster.resources import Resources
-    from nersys.cluster.runtime import connect, has_cluster
-    from nersys.cluster.serving import FAST_PATH, pack, serving
-    from nersys.config.resources import ResourceConfig
-    from nersys.inference.bundle import read_description
-    from nersys.inference.sessions import has_cuda
-    from nersys.storage import Folder
+    from nersys.cluster import has_cluster
+    from nersys.inference.sessions import cuda_fault
+    from nersys.serving.local import Server, listen, visible_gpus
+    from nersys.serving.models import ModelFiles
 
-    read_description(folder := Folder.at(model), "link" if ner or kb or synonyms or hypernyms else None)
-    if finder := Folder.at(ner) if ner else None:
-        read_description(finder, "ner")
-    files = pack(folder, finder, other_kb(model, kb, synonyms, hypernyms, encoding))
+    def announce(model_id: str, hardware: str) -> None:
+        address = f"[{host}]" if ":" in host else host
+        count = f"{replicas} replicas, each" if replicas > 1 else "1 replica"
+        say(f"Serving on http://{address}:{port}/ (Ctrl-C stops it)", f"Model {model_id}: {count} on {hardware}")
+
+    tables = (list(each_path(paths)) for paths in (kb, synonyms, hypernyms))
+    files = ModelFiles(os.fspath(model), optional_path(ner), *tables, encoding=encoding)
+    if not (accelerator or has_cluster()):
+        server = Server(files, device, replicas, max_queue)
+
+        def ready(model_id: str, in_use: str) -> None:
+            if device == "auto" and in_use == "cpu" and visible_gpus():
+                note(f"The GPU is not used. {cuda_fault()}")
+            cores = f"{server.threads} CPU cores" if server.threads > 1 else "a CPU core"
+            announce(model_id, "a GPU" if in_use == "cuda" else cores)
+
+        with listen(host, port) as listener, suppress(KeyboardInterrupt):
+            server.run(listener, ready)
+        return
+    from nersys.cluster.resources import Resources, onnx_has_cuda
+    from nersys.cluster.runtime import connect
+    from nersys.cluster.serving import FAST_PATH, ClusterServer
+    from nersys.config.resources import ResourceConfig
+
     if not has_cluster():
-        require_free_port(host, port, "--port or --host")
+        listen(host, port).close()
     with connect(FAST_PATH):
-        resources = Resources.of_cluster(ResourceConfig(device=device, accelerator=accelerator), has_cuda)
-        with serving(files, host, port, replicas, max_queue, resources), suppress(KeyboardInterrupt):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            say(f"Serving on http://{host}:{port}/ (Ctrl-C stops it)")
-            threading.Event().wait()
+        resources = Resources.of_cluster(ResourceConfig(device=device, accelerator=accelerator), onnx_has_cuda)
+        cluster = ClusterServer(files, replicas, max_queue, resources)
+        with cluster.running(host, port), suppress(KeyboardInterrupt):
+            announce(cluster.model_id, f"{'a GPU' if cluster.device == 'cuda' else 'a CPU core'} of the Ray cluster")
+            cluster.watch(threading.Event())

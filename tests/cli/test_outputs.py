@@ -26,7 +26,7 @@ def project(model_dir, tmp_path, monkeypatch):
         write_jsonl(tmp_path / name, TITLES[:5])
     shutil.copytree(model_dir, "run/model")
     shutil.copytree(model_dir, "copied")
-    Folder.at("run").write_json(MARKER, {"format": FORMAT, "task": "ner"})
+    Folder.at("run").write_json(MARKER, {"format": FORMAT, "task": "ner", "stages": {"data": "key"}})
     data = {"train": f"{tmp_path}/train.jsonl", "unlabeled": f"{tmp_path}/more", "test": "s3://unreachable/test"}
     Path("run", CONFIG).write_text(yaml.safe_dump({"data": data}))
     Path("brands.csv").write_text("华为\n", "utf-8")
