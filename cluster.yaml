@@ -1,5 +1,5 @@
 # A GPU cluster on AWS, for `ray up cluster.yaml` from the top of this checkout. See docs/cluster.md.
-# Replace each value marked CHANGE first.
+# Replace each value marked CHANGE first. The launcher needs boto3 on your own machine: pip install boto3.
 cluster_name: nersys
 max_workers: 10
 idle_timeout_minutes: 10
@@ -26,8 +26,11 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
+      # AWS's current Ubuntu with Docker and NVIDIA's driver. Ray's default image is too old for CUDA 13, which needs 580.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       # The shared storage is an S3 bucket (--out s3://BUCKET/run), which this profile may read, write and list.
-      IamInstanceProfile: {Name: nersys-head}  # CHANGE; it also needs EC2 access and iam:PassRole, to start workers
+      # To start workers, it also needs EC2 access, iam:PassRole and ssm:GetParameters.
+      IamInstanceProfile: {Name: nersys-head}  # CHANGE
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   # Four A10Gs, with bf16, for pretraining, trials and folds.
@@ -37,6 +40,7 @@ available_node_types:
     resources: {CPU: 48, GPU: 4, "accelerator_type:A10G": 1}
     node_config:
       InstanceType: g5.12xlarge
+      ImageId: *image
       IamInstanceProfile: &storage {Name: nersys-worker}  # CHANGE; it needs the bucket only
       BlockDeviceMappings: *disk
   # One T4, so that export checks the fp16 graph on the card that serves it.
@@ -46,13 +50,18 @@ available_node_types:
     resources: {CPU: 4, GPU: 1, "accelerator_type:T4": 1}
     node_config:
       InstanceType: g4dn.xlarge
+      ImageId: *image
       IamInstanceProfile: *storage
       BlockDeviceMappings: *disk
 
+# Not the whole checkout, since `ray up` hashes all that is in a mount, excluded or not. It ships Ray's token by itself.
 file_mounts:
-  /home/ray/nersys: .
-  /home/ray/.ray: ~/.ray  # the token; `ray get-auth-token --generate` writes it
-rsync_exclude: [.git, .venv, runs, "**/__pycache__"]
+  /home/ray/nersys/nersys: nersys
+  /home/ray/nersys/tune_spaces: tune_spaces
+  /home/ray/nersys/pyproject.toml: pyproject.toml
+  /home/ray/nersys/constraints.txt: constraints.txt
+  /home/ray/nersys/README.md: README.md
+rsync_exclude: ["**/__pycache__"]
 
 # Stated in full, because the launcher's defaults install a nightly Ray and open the dashboard to all interfaces.
 setup_commands:

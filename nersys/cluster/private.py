@@ -93,8 +93,10 @@ def import_deepspeed(device: str) -> Any:
 
     # With a torch optimizer and without this op, nothing is compiled at run time.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    if device == "cpu":  # or each step copies the gradients to fp64, just to take their norm
-        deepspeed.get_accelerator().is_fp64_supported = lambda: False
+    if device == "cpu":
+        accelerator = deepspeed.get_accelerator()
+        accelerator.is_fp64_supported = lambda: False  # or each step copies the gradients, just to take their norm
+        accelerator.is_fp16_supported = lambda: True  # torch computes in it on any CPU, if slowly
     return deepspeed
 
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 import pytest
 import ray
-from nersys.pipeline.fit import execute
-from nersys.pipeline.settings import Request
 from ray.cluster_utils import Cluster
 
 import nersys
 from nersys.cluster.runtime import confined
+from nersys.fitting.fit import execute
+from nersys.fitting.settings import Request
 from nersys.pipeline.display import Display
 from nersys.storage import Folder
 from tests.helpers import TITLES
@@ -85,11 +85,14 @@ def test_a_stored_run_is_cleaned_and_inherited_from(run, s3, cli):
 
 def test_a_catalogue_is_tagged_in_order_into_parquet(cluster, s3, model_dir, cli, monkeypatch):
     monkeypatch.setattr("nersys.cluster.tagging._PART_ROWS", 64)
+    monkeypatch.setattr("nersys.cluster.tagging._MOST_PARTS_HERE", 6)
     texts = [record.text for record in TITLES]
     Folder.at(s3("data")).write(
         "c.csv", "".join(["sku,title\n", *(f"{i},{t}\n" for i, t in enumerate(texts))]).encode()
     )
-    assert cli("tag", model_dir, s3("data/c.csv"), "--out", s3("tagged"))[0] == 0
+    code, _, said = cli("tag", model_dir, s3("data/c.csv"), "--out", s3("tagged"))
+    assert code == 0
+    assert "up to 2 of the cluster's workers, each with a CPU" in said
     out = Folder.at(s3("tagged"))
     table = pq.read_table(out.path, filesystem=out.fs).to_pydict()
     assert table == {
@@ -111,7 +114,9 @@ def test_pretraining_outlives_a_node_and_ends_with_the_loss_of_an_unbroken_run(c
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "15")  # how long it waits for the node to return
     settings, unbroken = run
     data = {"data.train": s3("data/train"), "data.unlabeled": settings["unlabeled"]}
-    plan = Request(s3("broken"), "pretrain", "quick", str(settings["config"]), {**settings["overrides"], **data}).plan()
+    broken = Request(
+        s3("broken"), "pretrain", "quick", str(settings["config"]), {**settings["overrides"], **data}
+    ).resolve()
     checkpoints = Folder.at(s3("broken/pretrain/dapt/checkpoints"))
 
     def lose_a_node():
@@ -123,7 +128,7 @@ def test_pretraining_outlives_a_node_and_ends_with_the_loss_of_an_unbroken_run(c
 
     with ThreadPoolExecutor(1) as pool:
         lost = pool.submit(lose_a_node)
-        results = execute(plan, Display(quiet=True))
+        results = execute(broken, Display(quiet=True))
     last, following = lost.result()
     assert following > last
     assert results["pretrain/dapt"]["mlm_loss"] == pytest.approx(unbroken["pretrain/dapt"]["mlm_loss"], abs=1e-4)
