@@ -34,7 +34,7 @@ def test_a_node_that_never_comes_up_is_tried_again_and_leaves_one_message_and_no
 
     monkeypatch.setattr("ray._private.services.get_node", not_registered)
     monkeypatch.setattr(runtime, "_START_SECONDS", 0.3)
-    with pytest.raises(NersysError, match="did not start in 2 tries. Its node was not up"), runtime.connect():
+    with pytest.raises(NersysError, match=r"did not start in 2 tries\. Its node was not up"), runtime.connect():
         pass
     assert len(seen) >= 2 * 3
     deadline = time.monotonic() + 5
