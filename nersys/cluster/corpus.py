@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import ray.data
 
 from nersys.cluster.resources import ONE_CPU, wait_for_node
+from nersys.cluster.runtime import quieten
 from nersys.data.tokenizer import Tokenizer
 from nersys.storage import Folder
 
@@ -34,6 +34,9 @@ def build_corpus(raw: Folder, titles: int, shard_titles: int, tokenizer: Tokeniz
     if titles <= shard_titles:  # Ray Data takes many seconds to start, and one shard leaves it nothing to share out
         table = write_shard(_with_shard(pa.concat_tables(map(raw.read_table, raw.names())), 1), tokenizer, out)
         return {row["name"]: row["titles"] for row in table.to_pylist()}
+    import ray.data
+
+    quieten()
     wait_for_node(ONE_CPU)
     dataset = ray.data.read_parquet([raw.file(name) for name in raw.names()], filesystem=raw.fs)
     # The default shuffle keeps aggregator actors alive, which can take every CPU of a small machine.

@@ -17,7 +17,7 @@ from ray.train.torch import TorchTrainer
 
 from nersys.cluster import private
 from nersys.cluster.resources import RETRIES, Slot, wait_for_node
-from nersys.cluster.runtime import LOCAL_STATE
+from nersys.cluster.runtime import LOCAL_STATE, quieten
 from nersys.cluster.worker import Job, work
 from nersys.errors import NersysError
 from nersys.storage import Folder
@@ -26,6 +26,7 @@ _SECONDS_BETWEEN_LOOKS = 15
 
 
 def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
+    quieten()
     name, stored = f"nersys-{uuid.uuid4().hex[:8]}", ray.put(job)
 
     def train() -> Any:

@@ -12,6 +12,7 @@ from ray.tune.search import Searcher
 from nersys.cluster.events import Event
 from nersys.cluster.finetuning import Setup
 from nersys.cluster.resources import RETRIES, Slot, wait_for_node
+from nersys.cluster.runtime import quieten
 from nersys.cluster.study import Study, Trial
 from nersys.cluster.worker import set_up_worker
 from nersys.config.loading import override
@@ -108,6 +109,7 @@ def search(study: Study, config: RunConfig, setup: Setup, slot: Slot) -> None:
     if pending := [number for number in range(config.tune.trials) if number not in study.trials]:
         trainable = tune.with_parameters(_run_trial, config=config, setup=setup, slot=slot)
         study.folder.delete("ray")
+        quieten()
         wait_for_node(slot)
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([slot.bundle])),
