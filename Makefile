@@ -4,6 +4,9 @@ BIN := .venv/bin
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 COMPILE := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate
 
+# Each Ray worker is a new process, which without bytecode would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint install pins
 
 demo: install
@@ -37,5 +40,5 @@ pins:
 	touch $@
 
 .venv/installed: .venv/created pyproject.toml constraints.txt
-	$(UV) pip install --python .venv --constraints constraints.txt --editable '.[dev]'
+	$(UV) pip install --python .venv --compile-bytecode --constraints constraints.txt --editable '.[dev]'
 	touch $@

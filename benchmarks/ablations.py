@@ -31,7 +31,7 @@ from nersys.ner.config import Config
 from nersys.ner.schema import Schema
 from nersys.ner.task import teacher_task
 from nersys.nn.pretrained import Pretrained
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
 from nersys.training.device import inference, keep_freed_memory
@@ -103,7 +103,10 @@ class Bench:
 
         def build(out: Folder) -> None:
             shards = Shards.of(Examples(self.base.tokenizer().encode(texts)))
-            pretrain(task := MlmTask(self.base, shards, texts[:32], BASE.pretrain, config.batch_size, 128, 0), config)
+            pretrain(
+                task := MlmTask(MaskedLm(self.base), shards, texts[:32], BASE.pretrain, config.batch_size, 128, 0),
+                config,
+            )
             self.base.save_with(task.model.network, out)
 
         return Pretrained(self.once(f"{name} encoder", build))

@@ -13,13 +13,14 @@ from pathlib import Path
 import torch
 
 from nersys.config.resources import ResourceConfig
+from nersys.config.schema import PretrainConfig
 from nersys.cores import usable_cores
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import Ints
 from nersys.formats.reading import read_rows
 from nersys.ner.bodies.base import Features
 from nersys.ner.config import Recipe, VectorsConfig
-from nersys.ner.stages.vectors import Sources
+from nersys.ner.stages.vectors import Sources, Texts
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
 from nersys.storage import Folder
 from nersys.terminal import show_table
@@ -63,7 +64,8 @@ def encoder(work: Path, layers: int | None) -> Pretrained:
 
 
 def vector_kinds(recipe: Recipe) -> list[str]:
-    return [stage.kind for stage in recipe.needs(Sources(None, None, VectorsConfig(), [], 128, 0))]
+    sources = Sources(Texts([], None, None, None), None, VectorsConfig(), [], 128, 0, PretrainConfig(), "auto")
+    return [stage.kind for stage in recipe.needs(sources)]
 
 
 def features(run: Path, recipe: Recipe) -> Features:

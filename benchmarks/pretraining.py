@@ -27,14 +27,14 @@ from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.corpus import Corpus
 from nersys.ner.inputs import RawTitles
 from nersys.nn.pretrained import Pretrained
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.storage import Folder
 from nersys.training.loop import Trainer
 
 
 def timed_epoch(pretrained: Pretrained, corpus: Corpus, phase: PretrainPhase, worker: Worker) -> float:
     """Seconds for one epoch, after a step to warm up."""
-    task = MlmTask(pretrained, corpus.shards(), ["华为"], PretrainConfig(), phase.batch_size, 128, seed=0)
+    task = MlmTask(MaskedLm(pretrained), corpus.shards(), ["华为"], PretrainConfig(), phase.batch_size, 128, seed=0)
     trainer = Trainer(task, ZeroEngine(task.model.to(worker.device), phase, worker.dtype, stage=1), phase, seed=0)
     trainer.compute_gradients(next(task.batches(0)))
     trainer.engine.step()

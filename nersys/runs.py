@@ -17,6 +17,7 @@ FORMAT = 3
 MARKER, CONFIG, SUMMARY, REPORT, MODEL = "run.json", "config.yaml", "summary.json", "report.html", "model"
 MANIFEST, STARTED = "manifest.json", "started.json"  # of a stage: written last, and first with its key
 ASIDE = "aside"  # holds NAME/KEY for all work that is not, or not yet, the run's
+BUDGETS = "budgets.json"  # the settings that each --time-budget came to
 OUT_OF_FOLD = "out_of_fold.parquet"
 
 
@@ -106,19 +107,3 @@ def run_folder_at(location: str) -> Folder:
     """The folder there if it is a run, or else the one whose model would be there."""
     folder = Folder.at(location)
     return folder if folder.has(MARKER) else Folder(folder.fs, folder.path.rstrip("/").removesuffix(f"/{MODEL}"))
-
-
-def run_at(location: str) -> Folder:
-    return run_folder_at(location)
-
-
-def task_of(run: Folder) -> str:
-    return Run.open(run).task
-
-
-def titles_of(run: Folder, split: str) -> list[Record]:
-    return Run.open(run).titles(split)
-
-
-def dev_was_held_out(run: Folder) -> bool:
-    return Run.open(run).dev_was_held_out()

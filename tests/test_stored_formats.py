@@ -15,7 +15,7 @@ from nersys.config.space import Space
 from nersys.data.splits import key_hash
 from nersys.data.tokenizer import Tokenizer
 from nersys.errors import NersysError
-from nersys.fitting.fit import describe, planned
+from nersys.fitting.fit import describe, planner
 from nersys.fitting.settings import Settings
 from nersys.inference.linking.candidates import Candidate, Question
 from nersys.inference.linking.kb import KnowledgeBase, Origin
@@ -28,7 +28,6 @@ from nersys.ner.bodies.ngram import NgramBody
 from nersys.ner.bodies.ngram.network import NgramNetwork
 from nersys.ner.config import Config
 from nersys.ner.model import SpanModel
-from nersys.pipeline.display import Display
 from nersys.pipeline.runner import is_done
 from nersys.pretrain.vectors import Vectors
 from nersys.runs import Run
@@ -124,7 +123,8 @@ def plan_of(tmp_path, monkeypatch):
     def of(task, changes=None):
         config = override(Config() if task == "ner" else LinkConfig(), {**SETTINGS[task], **(changes or {})})
         settings = Settings(config, "", Space.load(config), Folder.at("run"), "export", None)
-        with planned(settings, Display(quiet=True)) as plan:
+        with planner(settings.config) as plan_for:
+            plan = plan_for(settings.config)
             return settings, plan.until()
 
     return of

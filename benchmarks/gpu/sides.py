@@ -29,7 +29,7 @@ from nersys.formats.tags import spans_to_tags, tags_to_spans
 from nersys.ner.config import Config, Recipe
 from nersys.ner.model import SpanModel
 from nersys.ner.task import SpanTask, gold_shards
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.training.device import autocast, inference
 from nersys.training.engine import TorchEngine
 from nersys.training.loop import Trainer
@@ -85,7 +85,9 @@ def span_task(world: World, recipe: Recipe, device: torch.device = DEVICE) -> Sp
 
 def our_mlm(world: World) -> Side:
     shards = Shards.of(Examples(world.pretrained.tokenizer().encode(world.texts)))
-    task = MlmTask(world.pretrained, shards, world.texts[:1], PretrainConfig(), _MLM.batch_size, SCHEMA.window, 0)
+    task = MlmTask(
+        MaskedLm(world.pretrained), shards, world.texts[:1], PretrainConfig(), _MLM.batch_size, SCHEMA.window, 0
+    )
     trainer = Trainer(task, TorchEngine(task.model.to(DEVICE), _MLM, DTYPE), _MLM, 0)
     return _rounds(world, trainer.run(), _MLM.batch_size)
 

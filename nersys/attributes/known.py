@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from nersys.attributes.sheets import cell_text, column_for
 from nersys.data.spans import Record
 from nersys.errors import NersysError
-from nersys.formats.reading import has_labels, noting, read_rows
+from nersys.formats.reading import noting, read_any
 from nersys.formats.source import ReadOptions, Row
 
 
@@ -42,28 +42,14 @@ def known_from_spans(record: Record, types: Mapping[str, str]) -> Known:
     return Known(text, {name: [text[a:b] for a, b, own in spans if own == label] for name, label in whole.items()})
 
 
-def holds_spans(location: str, options: ReadOptions) -> bool:
-    """Whether to read it for its labels. Only records that have other fields, and no labels, are read for those."""
-    if options.label_column or has_labels(location, options):
-        return True
-    try:
-        next(read_rows(location, options, labelled=True), None)
-    except NersysError:
-        return not next(read_rows(location, options), Row("")).columns
-    return True
-
-
 def read_known(
     location: str, options: ReadOptions, types: Mapping[str, str], say: Callable[[str], None]
 ) -> list[Known]:
     """`types` gives each attribute's type."""
-
-    def titles(labelled: bool) -> Iterator[Known]:
-        with noting(location, say) as notes:
-            for row in read_rows(location, options, labelled, notes):
-                yield known_from_spans(row.record(), types) if labelled else known_from_cells(row, types)
-
-    known = [title for title in titles(holds_spans(location, options)) if title.text.strip() and title.names]
+    with noting(location, say) as notes:
+        rows, labelled = read_any(location, options, notes, [])
+        titles = (known_from_spans(row.record(), types) if labelled else known_from_cells(row, types) for row in rows)
+        known = [title for title in titles if title.text.strip() and title.names]
     if not known:
         raise NersysError(
             f"{location} has no labelled spans, and no filled column named {' or '.join(types)}. "

@@ -60,8 +60,9 @@ class Setup:
             more = task.pseudo_labelled()
         return _on(worker, seed, lambda: self.teacher(recipe, encoder, [*train, *more], self.dev, seed))
 
-    def fit(self, name: str, task: AnyTask, worker: Worker, out: Folder) -> Trainer:
+    def fit(self, name: str, task: AnyTask, worker: Worker, out: Folder, deadline: float | None = None) -> Trainer:
         trainer = task.trainer(worker.dtype, Checkpoints(out / "checkpoints", self.checkpoint_minutes))
+        trainer.deadline = deadline
         for _ in self.reporter.follow(name, trainer):
             pass
         if trainer.rank == 0:
@@ -119,7 +120,8 @@ class StudentJob:
     setup: Setup
     build: Callable[[], AnyTask]
     out: Folder
+    deadline: float | None
 
     def __call__(self, worker: Worker) -> TrainingResult:
         task = _on(worker, self.setup.seed, self.build)
-        return outcome(task, self.setup.fit("student", task, worker, self.out))
+        return outcome(task, self.setup.fit("student", task, worker, self.out, self.deadline))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,8 +12,7 @@ from nersys.cluster.worker import Worker
 from nersys.cluster.zero import ZeroEngine
 from nersys.config.schema import PretrainConfig, PretrainPhase
 from nersys.data.corpus import Corpus
-from nersys.nn.pretrained import Pretrained
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedNetwork, MlmTask
 from nersys.results import PretrainResult
 from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints
@@ -25,7 +25,7 @@ class PretrainJob:
     name: str
     config: PretrainConfig
     phase: PretrainPhase
-    start: Pretrained
+    model: Callable[[], MaskedNetwork]
     corpus: Corpus
     held_out: list[str]
     window: int
@@ -37,7 +37,8 @@ class PretrainJob:
     def __call__(self, worker: Worker) -> PretrainResult:
         config, phase = self.config, self.phase
         shards = self.corpus.shards()
-        task = MlmTask(self.start, shards, self.held_out, config, phase.batch_size, self.window, self.seed)
+        torch.manual_seed(self.seed)
+        task = MlmTask(self.model(), shards, self.held_out, config, phase.batch_size, self.window, self.seed)
         with inference(task.model.to(worker.device), worker.dtype):
             before = task.evaluate()["mlm_loss"]
         engine = ZeroEngine(task.model, phase, worker.dtype, config.zero_stage)
@@ -48,6 +49,6 @@ class PretrainJob:
         weights = engine.full_weights()
         if trainer.rank == 0:
             task.model.to("cpu", torch.float32).load_state_dict(weights, strict=False)  # tied weights are listed once
-            self.start.save_with(task.model.network, self.out / "encoder")
+            task.model.save(self.out)
         history = trainer.state.history
         return {"mlm_loss_before": before, "mlm_loss": history[-1]["mlm_loss"], "history": history}

@@ -25,7 +25,7 @@ from nersys.errors import NersysError
 from nersys.storage import Folder
 
 RETRIES = 5  # of a job whose worker dies
-_PROCESS_BYTES = 1.5e9
+_PROCESS_BYTES = 2e9
 _BYTES_PER_PARAMETER = 48  # weights, gradients, Adam, the best and the unperturbed copy, and activations
 _MOST_USEFUL_THREADS = 16
 _THREADS_WORTH_A_NODE = 4  # a cluster that can grow does so rather than give a job fewer

@@ -41,6 +41,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps 127.0.0.1 from becoming the outward address
     "RAY_task_oom_retries": "3",  # the default is for ever
+    "RAY_worker_niceness": "0",  # at Ray's 15, a worker gets a thirtieth of a core that another program uses
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }

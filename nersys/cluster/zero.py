@@ -26,7 +26,8 @@ class ZeroEngine:
             "fp16": {"enabled": dtype == torch.float16, "initial_scale_power": 12},
         }
         deepspeed = private.import_deepspeed(device_of(model).type)
-        self.zero, self.parameters = deepspeed.utils, dict(model.named_parameters())
+        self.zero = deepspeed.utils
+        self.parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         exact = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
         self.engine = deepspeed.initialize(model=model, optimizer=self.optimizer, config=settings)[0]
         self._set_weights(exact)  # DeepSpeed copies its master weights from the ones that it has rounded to 16 bits

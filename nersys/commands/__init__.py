@@ -32,7 +32,7 @@ _STAGES = {
 
 
 def _stage(name: str, task: Mapping[str, object]) -> Command:
-    return Command("training:fit", {**task, "until": name}, _STAGES[name])
+    return Command("training:fit", {**task, "until": name, "time_budget": None}, _STAGES[name])
 
 
 GROUPS = {"link": "Link mentions to a knowledge base: fit, predict, evaluate."}

@@ -56,8 +56,8 @@ def serve(
         count = f"{replicas} replicas, each" if replicas > 1 else "1 replica"
         say(f"Serving on http://{address}:{port}/ (Ctrl-C stops it)", f"Model {model_id}: {count} on {hardware}")
 
-    tables = (list(each_path(paths)) for paths in (kb, synonyms, hypernyms))
-    files = ModelFiles(os.fspath(model), optional_path(ner), *tables, encoding=encoding)
+    entities, same, broader = (list(each_path(paths)) for paths in (kb, synonyms, hypernyms))
+    files = ModelFiles(os.fspath(model), optional_path(ner), entities, same, broader, encoding)
     if not (accelerator or has_cluster()):
         server = Server(files, device, replicas, max_queue)
 

@@ -52,6 +52,7 @@ def fit(
     preset: Literal["quick", "cpu", "gpu"] | None = None,
     config: Settings = None,
     overrides: Overrides = None,
+    time_budget: Annotated[str | None, Parameter(metavar="TIME")] = None,
     task: Literal["ner", "link"] | None = None,
     until: str = "export",
     dry_run: DryRun = False,
@@ -69,6 +70,7 @@ def fit(
         previous: An earlier run, whose encoder, settings and files are reused.
         kb: The knowledge base: JSON lines, CSV or a built .kb. Repeat it to join several.
         preset: By default, gpu if there is one, else cpu.
+        time_budget: Size the run to end in this time, such as 30m or 2h.
         task: By default, link if there is a `kb`, else ner.
         until: The last stage to run.
         quiet: Show no progress.
@@ -91,9 +93,9 @@ def fit(
         **{f"data.{name}": value for name, value in reading.items()},
     }
     changes = {**{key: value for key, value in flags.items() if value}, **dict(overrides or {})}
-    earlier = optional_path(previous), list(each_path(add))
+    more = optional_path(previous), list(each_path(add)), time_budget
     task = task or ("link" if kb else "ner")
-    settings = Request(os.fspath(out), until, preset, optional_path(config), changes, task, *earlier).resolve()
+    settings = Request(os.fspath(out), until, preset, optional_path(config), changes, task, *more).resolve()
     protect_inputs(os.fspath(out), files_in_settings(settings.config.model_dump()), _RUN_FILES)
     if dry_run:
         print(dump(settings.config), *(f"# {printable(line)}\n" for line in describe(settings)), sep="", end="")

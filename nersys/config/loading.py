@@ -75,6 +75,8 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     parent, _, name = key.rpartition(".")
     node: Any = None
     try:
+        if (group := parent.rpartition("."))[0].endswith("body"):  # a group of settings that a new body has yet to get
+            lookup(tree, group[0]).setdefault(group[2], {})
         node = lookup(tree, parent) if parent else tree
         if key.endswith("body.type") and node[name] != value:
             node.clear()  # another kind of body has other settings

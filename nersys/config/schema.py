@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -37,6 +38,8 @@ class Optimization(Node):
     """Passes over the data; fractions work."""
     min_steps: NonNegativeInt = 0
     """Fewest optimizer steps, for data so small that `epochs` would give too few to learn."""
+    max_steps: Annotated[PositiveInt | None, ADDED] = None
+    """Most optimizer steps, for data so large that `epochs` would give more than pay."""
     batch_size: PositiveInt = 16
     """Titles in one optimizer step, over all workers."""
     micro_batch: PositiveInt | None = None
@@ -53,6 +56,14 @@ class Optimization(Node):
     """Largest gradient norm."""
     evaluations: PositiveInt = 10
     """Times that dev is scored, evenly spaced."""
+
+    def steps(self, an_epoch: float) -> int:
+        wanted = max(math.ceil(self.epochs * an_epoch), self.min_steps)
+        return max(min(wanted, self.max_steps or wanted), self.evaluations)
+
+    def passes(self) -> tuple[float, float]:
+        """The gradient passes of an average step, and the times that they read its batch."""
+        return 1, 1
 
 
 class PretrainPhase(Optimization):
@@ -109,6 +120,11 @@ class Finetuning(Optimization):
         """The share of the steps by which every method that starts late has started."""
         return 0 if self.awp.gate == "never" else self.awp.deadline
 
+    def passes(self) -> tuple[float, float]:
+        attack = {"none": 0, "fgm": 1, "pgd": self.attack.steps}[self.attack.type]
+        passes = 1 + attack + (self.awp.gate != "never") * (1 - self.awp.deadline)
+        return passes, passes
+
 
 class TuneConfig(Node):
     trials: NonNegativeInt = 24
@@ -132,8 +148,13 @@ class Distillation(Node):
     """Folds that label each title, taking turns. Default: all."""
     titles: PositiveInt | None = None
     """Label about this many unlabelled titles at most."""
+    titles_a_label: Annotated[PositiveInt | None, ADDED] = None
+    """And about this many for each labelled one, since teachers with few labels have little to teach."""
     gold_weight: Share = 0.7
     """On labelled titles, the weight of the gold labels; the rest goes to the out-of-fold predictions."""
+
+    def most_titles(self, labelled: int) -> int | None:
+        return min(filter(None, [self.titles, (self.titles_a_label or 0) * labelled]), default=None)
 
 
 class ExportConfig(Node):

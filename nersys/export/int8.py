@@ -23,8 +23,8 @@ _TINY = np.float32(1e-9)
 
 def rounded(values: Floats, axis: int, levels: int) -> tuple[NDArray[np.int8], Floats]:
     """A matrix in int8, and a scale for each row (`axis` 1) or column (0)."""
-    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=axis == 1), 1e-12) / levels
-    return np.round(values / scales).astype(np.int8), scales
+    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=True), 1e-12) / levels
+    return np.round(values / scales).astype(np.int8), scales if axis == 1 else scales[0]
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

@@ -14,6 +14,7 @@ from nersys.config.resources import ResourceConfig
 from nersys.config.schema import RunConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
+from nersys.fitting.sizing import parse_duration
 from nersys.linking.config import LinkConfig
 from nersys.ner.config import Config, Recipe
 from nersys.ner.previous import inherit
@@ -78,10 +79,11 @@ class Settings:
 
     config: RunConfig
     origin: str  # the preset, or the run's own config
-    space: Space | None
     out: Folder
     until: str
     hardware_preset: str | None  # the one that was chosen for want of a named one
+    budget: float | None = None  # in seconds
+    named: frozenset[str] = frozenset()  # the keys that the user has set
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Request:
     task: str = "ner"
     previous: str | None = None
     additions: Sequence[str] = ()
+    time_budget: str | None = None
 
     def resolve(self) -> Settings:
         """Resolve and check the settings. With no data and no preset named, start from the run's own config."""
@@ -137,4 +140,7 @@ class Request:
         space = Space.load(config) if config.tune.trials > 1 else None
         if isinstance(config, Config):
             _check_recipes(config, [config.train, *(space.recipes() if space else ())])
-        return Settings(config, origin, space, out, self.until, chosen)
+        if isinstance(config, LinkConfig) and config.student.reader.frozen_layers:
+            raise NersysError("The student is exported whole, so student.reader.frozen_layers must be 0.")
+        budget = None if self.time_budget is None else parse_duration(self.time_budget)
+        return Settings(config, origin, out, self.until, chosen, budget, frozenset(named))

@@ -63,7 +63,7 @@ def _regions(annotation: dict[str, Any], source: Source) -> list[Any]:
     results = [result for result in annotation.get("result") or () if "start" in result.get("value", {})]
     if wanted := [result for result in results if result.get("from_name", "") == source.options.label_column]:
         results = wanted
-    regions, labelled, bare = [], set(), set()
+    regions, labelled, bare = [], set[object](), set[object]()
     for number, result in enumerate(results):
         value = result["value"]
         labels = [name for key, names in value.items() if key.endswith("labels") for name in names]

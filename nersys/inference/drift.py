@@ -39,8 +39,8 @@ class Profile:
         present[found.row, found.label] = True
         sums = np.bincount(found.label, (found.prob * 1e4).round()).astype(np.int64)
         by_type = (present.sum(axis=0), np.bincount(found.label), sums)
-        counters = [+Counter(dict(zip(labels, counts.tolist(), strict=False))) for counts in by_type]
-        return cls(sum(map(bool, texts)), sum(map(len, texts)), predictor.count_unknown(texts), *counters)
+        titles, counts, scores = (+Counter(dict(zip(labels, own.tolist(), strict=False))) for own in by_type)
+        return cls(sum(map(bool, texts)), sum(map(len, texts)), predictor.count_unknown(texts), titles, counts, scores)
 
     def __add__(self, other: Profile) -> Profile:
         unlisted = {}
@@ -90,8 +90,10 @@ def _differences(usual: Profile, now: Profile) -> Iterator[str]:
 
 def drift_notes(description: Mapping[str, Any], profile: Profile) -> list[str]:
     """What to tell the user once an input is through: how it differs from the model's own, and what the lists lack."""
-    stored = description.get("profile", {})
-    usual = Profile(**{k: Counter(v) if isinstance(v, dict) else v for k, v in stored.items()})
+    stored: dict[str, Any] = {
+        k: Counter(v) if isinstance(v, dict) else v for k, v in description.get("profile", {}).items()
+    }
+    usual = Profile(**stored)
     notes = []
     if usual.titles and profile.titles >= LARGE_INPUT and (differences := list(_differences(usual, profile))):
         notes.append(

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from nersys.attributes.known import cells_of, holds_spans, known_from_cells, known_from_spans
+from nersys.attributes.known import cells_of, known_from_cells, known_from_spans
 from nersys.attributes.scoring import ColumnScorer
 from nersys.data.scoring import TypeCounts, bootstrap, latency_penalty, title_counts
 from nersys.data.spans import Ints, Record
 from nersys.data.tokenizer import fold_text
 from nersys.data.tradeoff import Outcomes, curves_of, outcomes_by_type
 from nersys.errors import NersysError
-from nersys.formats.reading import noting, read_rows
+from nersys.formats.reading import noting, read_any, read_rows
 from nersys.formats.source import ReadOptions, Row, chunks, peek
 from nersys.inference.extractor import Extractor
 
@@ -28,10 +28,17 @@ _CHUNK_ROWS = 2048
 type Say = Callable[[str], None]
 
 
-def _read(location: str, options: ReadOptions, labelled: bool, say: Say) -> Iterator[Row]:
-    """Without empty titles, which column files cannot hold and no score depends on."""
+def _read(location: str, options: ReadOptions, labelled: bool | None, say: Say) -> tuple[Iterator[Row], bool]:
+    """The rows, and whether they have labels, which `labelled` may say.
+
+    Empty titles are left out: column files cannot hold them, and no score depends on them.
+    """
     with noting(location, say) as notes:
-        yield from (row for row in read_rows(location, options, labelled, notes) if row.text)
+        if labelled is None:
+            rows, labelled = read_any(location, options, notes, [])
+        else:
+            rows = list(read_rows(location, options, True, notes)) if labelled else read_rows(location, options)
+    return (row for row in rows if row.text), labelled
 
 
 class _System:
@@ -95,8 +102,9 @@ class _Model(_System):
 class _File(_System):
     def __init__(self, location: str, options: ReadOptions, gold: Row, labelled: bool, say: Say) -> None:
         # The JSON lines that `predict` writes are UTF-8, whatever the gold file is.
-        options = replace(options, empty_titles="keep", **{"encoding": "utf-8"} if location.endswith(".jsonl") else {})
-        first, self._rows = peek(_read(location, options, labelled, say), 1)
+        encoding = "utf-8" if location.endswith(".jsonl") else options.encoding
+        options = replace(options, empty_titles="keep", encoding=encoding)
+        first, self._rows = peek(_read(location, options, labelled, say)[0], 1)
         self._read = 0
         shared = [] if labelled or not first else list(cells_of(first[0], gold.columns))
         super().__init__(location, ColumnScorer(shared, None))
@@ -145,8 +153,8 @@ def score_systems(
         raise NersysError("Give one --model or --pred to score, or two to compare.")
     if timed and latency_ms is None and any(kind == "pred" for kind, _ in wanted):
         raise NersysError("A prediction file cannot be timed. Give its time a title with --latency-ms.")
-    labelled = holds_spans(location, options)
-    first, gold = peek(_read(location, options, labelled, say), _TIMED_TITLES)
+    rows, labelled = _read(location, options, None, say)
+    first, gold = peek(rows, _TIMED_TITLES)
     if not first:
         raise NersysError(f"{location} holds no labelled titles.")
     systems = [
@@ -172,7 +180,8 @@ def score_systems(
         results.append(scores)
     if len(systems) == 1:
         return results[0]
-    gain, low, high = bootstrap(*(np.concatenate(system.counts) for system in reversed(systems)))
+    before, after = (np.concatenate(system.counts) for system in systems)
+    gain, low, high = bootstrap(after, before)
     return {"systems": results, "difference": {"f1": gain, "low": low, "high": high, "significant": low * high > 0}}
 
 

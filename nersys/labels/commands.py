@@ -19,7 +19,7 @@ from nersys.labels.choosing import choose
 from nersys.labels.columns import Column
 from nersys.labels.doubts import Doubt, rank_doubts
 from nersys.labels.matching import Matcher
-from nersys.runs import MANIFEST, OUT_OF_FOLD, dev_was_held_out, run_at, task_of, titles_of
+from nersys.runs import MARKER, OUT_OF_FOLD, Run, run_folder_at
 from nersys.storage import Folder
 
 TOOLS = ("doccano", "label-studio")
@@ -77,34 +77,32 @@ def label(
     )
 
 
-def find_doubts(run: Folder) -> tuple[list[Record], list[Doubt]]:
+def find_doubts(run: Run) -> tuple[list[Record], list[Doubt]]:
     """A run's training titles, and the doubts about those that people have labelled."""
-    if task_of(run) == "link":
-        raise NersysError(f"A linking run lists its doubted labels by itself, in {run}/clean/removed.jsonl.")
-    if not run.has(f"folds/{MANIFEST}"):
-        raise NersysError(f"{run} has no finished folds. Run `nersys train --out {run}` first.")
-    train, table = titles_of(run, "train"), run.read_table(f"folds/{OUT_OF_FOLD}")
+    if run.task == "link":
+        raise NersysError(f"A linking run lists its doubted labels by itself, in {run.folder}/clean/removed.jsonl.")
+    if not (folds := run.finished("folds")):
+        raise NersysError(f"{run.folder} has no finished folds. Run `nersys train --out {run.folder}` first.")
+    train, table = run.titles("train"), folds.read_table(OUT_OF_FOLD)
     labels = sorted({span.label for record in train for span in record.spans})
-    if table["text"].to_pylist() != [record.text for record in train]:
-        raise NersysError(f"The folds of {run} are older than its data. Run `nersys train --out {run}` first.")
     partial = are_partial(train)
     if partial.all():
-        raise NersysError(f"Only word lists labelled the titles of {run}. `nersys suggest` picks titles to label.")
+        raise NersysError(f"The titles of {run.folder} are only partly labelled. `nersys suggest` picks some to label.")
     return train, [
         doubt for doubt in rank_doubts(train, from_table(table, labels)[1], labels) if not partial[doubt.row]
     ]
 
 
-def clean(run: Folder, out: str | None, to: str, top: int | None) -> list[Mapping[str, Any]]:
+def clean(folder: Folder, out: str | None, to: str, top: int | None) -> list[Mapping[str, Any]]:
     """Write the titles with their labels as they are, the most doubted first. Gives the doubts."""
-    train, doubts = find_doubts(run)
+    train, doubts = find_doubts(run := Run.open(folder))
     notes: dict[int, list[str]] = defaultdict(list)
     for doubt in doubts:
         notes[doubt.row].append(doubt.describe(train[doubt.row].text))
     rows = [Row(train[i].text, train[i].spans, {"doubts": "; ".join(found)}) for i, found in notes.items()][:top]
     if top is None:  # with all the rest, the file can take the place of the one that the run was given
         rest = [record for i, record in enumerate(train) if i not in notes]
-        rest += titles_of(run, "dev") if dev_was_held_out(run) else []
+        rest += run.titles("dev") if run.dev_was_held_out() else []
         rows += [Row(record.text, record.spans, {"doubts": ""}) for record in rest if not record.partial]
     write_rows(rows, out, to)
     return [{**doubt._asdict(), "text": train[doubt.row].text} for doubt in doubts]
@@ -115,8 +113,8 @@ def suggest(model: str, rows: Iterable[Row], count: int, exclude: Sequence[str],
     from nersys.inference.extractor import Extractor
     from nersys.inference.streaming import tag_rows
 
-    predictor, run = Extractor.load(model), run_at(model)
-    own = [*titles_of(run, "train"), *titles_of(run, "dev")] if run.has(f"data/{MANIFEST}") else []
+    predictor, folder = Extractor.load(model), run_folder_at(model)
+    own = [r for split in ("train", "dev") for r in Run.open(folder).titles(split)] if folder.has(MARKER) else []
     known = keys_of(record for record in own if not record.partial)
     known |= keys_of(row for file in exclude for row in read_rows(file))
     chosen = choose(tag_rows(predictor, rows, with_spans=True), count, known)

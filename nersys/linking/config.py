@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from nersys.config.node import Node, Rate
+from nersys.config.node import ADDED, Node, Rate
 from nersys.config.schema import AttackConfig, AwpConfig, Distillation, Files, Finetuning, RunConfig, TuneConfig
+from nersys.errors import NersysError
 
 Tokens = Annotated[int, Field(ge=8, le=250)]
 
@@ -30,6 +31,8 @@ class ReaderConfig(Node):
     """`cross` reads the marked text beside each candidate; `shared` reads each text and each entity once."""
     layers: PositiveInt | None = None
     """Keep only the first N layers of the encoder."""
+    frozen_layers: Annotated[NonNegativeInt, ADDED] = 0
+    """The first N of those do not learn, and their states are stored once for all teachers. For `shared` teachers."""
     entity_layers: PositiveInt | None = None
     """Layers that read an entity, for `shared`. They do not learn. Default: all."""
     text_tokens: Tokens = 96
@@ -71,6 +74,12 @@ class LinkRecipe(Finetuning):
     """Most KB descriptions that name their entity to use as further examples for typing NILs."""
     forget: Rate = 0.15
     """Share of training mentions shown without link priors, so that the model also handles new ones."""
+
+    @model_validator(mode="after")
+    def _frozen_layers_have_one_reading(self) -> Self:
+        if self.reader.frozen_layers and (self.reader.type != "shared" or self.attack.type != "none"):
+            raise NersysError("reader.frozen_layers needs the shared reader and no attack. Set it to 0 to use those.")
+        return self
 
 
 class LinkConfig(RunConfig):

@@ -28,9 +28,10 @@ from nersys.inference.linking.layout import (
     recall,
 )
 from nersys.inference.linking.verdicts import Verdict, decide
-from nersys.linking.config import LinkRecipe
+from nersys.linking.config import LinkRecipe, ReaderConfig
 from nersys.linking.networks import EntityReader, LinkHeads, PassageReader, runs_by_layer
 from nersys.nn.pretrained import Pretrained, blank_transformer
+from nersys.nn.states import tokens_a_batch
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
 from nersys.training.supervised import Network
@@ -48,6 +49,12 @@ def check_encoder(pretrained: Pretrained) -> None:
         raise NersysError(f"A linker needs an encoder of the BERT, RoBERTa or ERNIE kind, not {config['model_type']}.")
 
 
+def featurizer_for(reader: ReaderConfig, pretrained: Pretrained, types: list[str], nil_types: list[str]) -> Featurizer:
+    boundaries = pretrained.folder.read_json("config.json")["boundary_token_ids"]
+    spec = InputSpec(reader.type == "shared", reader.text_tokens, reader.entity_tokens, boundaries, types, nil_types)
+    return Featurizer(spec, pretrained.folder.read(TOKENIZER).decode())
+
+
 class LinkModel(Network):
     recipe: LinkRecipe
 
@@ -55,8 +62,9 @@ class LinkModel(Network):
         super().__init__()
         self.recipe, self.featurizer, self.finder = recipe, featurizer, finder
         shared = recipe.reader.type == "shared"
-        self.body = PassageReader(transformer)
-        self.entity_reader = EntityReader(transformer, recipe.reader.entity_layers) if shared else None
+        entity_reader = EntityReader(transformer, recipe.reader.entity_layers) if shared else None
+        self.body, self.entity_reader = PassageReader(transformer, recipe.reader.frozen_layers), entity_reader
+        self.encoder_number = 0  # among the run's encoders
         self._known: dict[Passage, Tensor] = {}
         self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(featurizer.spec.types), TOP)
 
@@ -64,10 +72,8 @@ class LinkModel(Network):
     def start(
         cls, recipe: LinkRecipe, pretrained: Pretrained, finder: Finder, types: list[str], nil_types: list[str]
     ) -> LinkModel:
-        reader, transformer = recipe.reader, pretrained.masked_lm(recipe.reader.layers).base_model
-        sizes = reader.text_tokens, reader.entity_tokens
-        spec = InputSpec(reader.type == "shared", *sizes, transformer.config.boundary_token_ids, types, nil_types)
-        return cls(recipe, Featurizer(spec, pretrained.folder.read(TOKENIZER).decode()), finder, transformer)
+        featurizer = featurizer_for(recipe.reader, pretrained, types, nil_types)
+        return cls(recipe, featurizer, finder, pretrained.masked_lm(recipe.reader.layers).base_model)
 
     @property
     def embedding(self) -> nn.Embedding:
@@ -78,7 +84,7 @@ class LinkModel(Network):
         return dict(zip(feed, to_device(self, *feed.values()), strict=True))
 
     def _read(self, reader: Any, passages: Passages, wanted: Ints) -> Tensor:
-        served, feeds = zip(*passages.feeds(1024 if device_of(self).type == "cpu" else 16384), strict=True)
+        served, feeds = zip(*passages.feeds(tokens_a_batch(device_of(self))), strict=True)
         vectors = torch.cat([reader(**self._tensors(feed)) for feed in feeds])
         return vectors.index_select(0, *to_device(self, np.argsort(np.concatenate(served))[wanted]))
 
@@ -110,7 +116,7 @@ class LinkModel(Network):
         folder.write(TOKENIZER, self.featurizer.tokenizer_json.encode())
         folder.write_json("history.json", self.finder.history)
         more = {"recipe": self.recipe.model_dump(), "transformer": self.body.encoder.config.to_dict()}
-        folder.write_json("network.json", self.description() | more)
+        folder.write_json("network.json", self.description() | more | {"encoder_number": self.encoder_number})
 
     @classmethod
     def load(cls, folder: Folder, kb: KnowledgeBase) -> LinkModel:
@@ -118,5 +124,6 @@ class LinkModel(Network):
         featurizer = Featurizer(InputSpec(**saved["reading"]), folder.read(TOKENIZER).decode())
         finder = Finder(kb, **saved["finder"], history=folder.read_json("history.json"))
         model = cls(LinkRecipe(**saved["recipe"]), featurizer, finder, blank_transformer(saved["transformer"]))
+        model.encoder_number = saved.get("encoder_number", 0)
         model.load_state_dict(safetensors.torch.load(folder.read("weights.safetensors")))
         return model.eval()

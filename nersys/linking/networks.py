@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -29,26 +30,38 @@ def runs_by_layer(transformer: Any) -> bool:
     )
 
 
-def _states(transformer: Any, ids: Tensor, lengths: Tensor, seconds: Tensor) -> Tensor:
-    segments = (~length_mask(ids, seconds)).long() * int(transformer.config.type_vocab_size > 1)
-    hidden: Tensor = transformer.embeddings(input_ids=ids, token_type_ids=segments)
-    bias = (~length_mask(ids, lengths))[:, None, None, :].to(hidden.dtype) * -1e4
+def _through_layers(transformer: Any, hidden: Tensor, inside: Tensor) -> Tensor:
+    bias = (~inside)[:, None, None, :].to(hidden.dtype) * -1e4
     for layer in transformer.encoder.layer:
         hidden = layer(hidden, bias)
     return hidden
 
 
+def hidden_states(transformer: Any, ids: Tensor, lengths: Tensor, seconds: Tensor) -> Tensor:
+    segments = (~length_mask(ids, seconds)).long() * int(transformer.config.type_vocab_size > 1)
+    embedded = transformer.embeddings(input_ids=ids, token_type_ids=segments)
+    return _through_layers(transformer, embedded, length_mask(ids, lengths))
+
+
 class PassageReader(nn.Module):
-    def __init__(self, transformer: Any) -> None:
+    frozen: Callable[[Tensor, Tensor], Tensor] | None = None  # gives the states of the layers that it lacks
+
+    def __init__(self, transformer: Any, frozen_layers: int) -> None:
         super().__init__()
         use_cheap_dropout(transformer)
         self.encoder = transformer
         self.width: int = transformer.config.hidden_size
+        if frozen_layers:
+            transformer.embeddings.requires_grad_(False)
+            transformer.encoder.layer = transformer.encoder.layer[frozen_layers:]
 
     def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
         """For each view, the states of [CLS] and of its first and last token."""
         places = views[:, :1] * ids.shape[1] + F.pad(views[:, 1:], (1, 0))
-        hidden = _states(self.encoder, ids, lengths, seconds)
+        if self.frozen:
+            hidden = _through_layers(self.encoder, self.frozen(ids, lengths), length_mask(ids, lengths))
+        else:
+            hidden = hidden_states(self.encoder, ids, lengths, seconds)
         return hidden.flatten(0, 1).index_select(0, places.flatten()).view(-1, 3 * self.width)
 
 
@@ -65,7 +78,7 @@ class EntityReader(nn.Module):
 
     def forward(self, ids: Tensor, lengths: Tensor, seconds: Tensor, views: Tensor) -> Tensor:
         """For each view, the mean state at unit variance."""
-        total = (_states(self.encoder, ids, lengths, seconds) * length_mask(ids, lengths)[..., None]).float()
+        total = (hidden_states(self.encoder, ids, lengths, seconds) * length_mask(ids, lengths)[..., None]).float()
         mean = (total / lengths[:, None, None]).sum(dim=1).index_select(0, views[:, 0])
         return mean / mean.square().mean(dim=-1, keepdim=True).sqrt()
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from nersys.config.space import Space
 from nersys.data.splits import keys_of
 from nersys.linking import stages
-from nersys.linking.config import LinkConfig
+from nersys.linking.config import LinkConfig, LinkRecipe
 from nersys.linking.inputs import LinkInputs
 from nersys.pipeline.stage import Plan
 from nersys.pipeline.teachers import Search
@@ -17,21 +19,28 @@ def plan(config: LinkConfig, inputs: LinkInputs, space: Space | None) -> Plan:
     encoders = [stages.LinkEncoder.of(f"encoders/{i}", name, config.encoder.layers) for i, name in enumerate(names)]
     data = stages.Mentions(inputs, inputs.checksum, inputs.train, inputs.dev)
     held_out, precision = sorted(keys_of([*inputs.dev, *inputs.test])), config.resources.precision
-    teachers = stages.LinkTeachers(config.seed, precision, data, encoders, held_out, kb.candidates, kb.fuzzy)
+    recipes = cast(list[LinkRecipe], [config.train, *(space.recipes() if space else ())])
+    states = [
+        stages.FrozenStates(data, number, encoder, layer, config.train.reader.text_tokens)
+        for layer in sorted({recipe.reader.frozen_layers for recipe in recipes} - {0})
+        for number, encoder in enumerate(encoders)
+    ]
+    teachers = stages.LinkTeachers(config.seed, precision, data, encoders, held_out, kb.candidates, kb.fuzzy, states)
     search = Search(teachers, space) if space else None
     folds = stages.LinkFolds(teachers, config.train, search, config.folds)
 
     cleaning = stages.Cleaning(folds, config.clean)
-    corpus = stages.UnlabelledMentions(shards.folder, shards.sizes) if shards.sizes else None
-    labels = stages.LinkLabels(folds, corpus, distill.titles, distill.teachers_per_title) if corpus else None
-    student = stages.LinkStudent(folds, labels, cleaning, config.student, distill.gold_weight)
+    corpus = stages.UnlabelledMentions(shards.folder, shards.sizes, data.sizes()[0]) if shards.sizes else None
+    most = distill.most_titles(len(inputs.train))
+    labels = stages.LinkLabels(folds, corpus, most, distill.teachers_per_title) if corpus else None
+    student = stages.LinkStudent(folds, labels, config.student, cleaning, distill.gold_weight)
 
     export = stages.LinkExport(student, config.export.max_loss, config.resources.export_accelerator)
     test = stages.LinkTest(export, inputs.test) if inputs.test else None
     return Plan(
         inputs.facts,
         {
-            "tune": [*encoders, data, search],
+            "tune": [*encoders, data, *states, search],
             "train": [folds],
             "distill": [cleaning, corpus, labels, student],
             "export": [export, test, stages.LinkReport(inputs.facts, export, [test])],

@@ -18,12 +18,13 @@ from nersys.inference.linking.documents import Belief, Document, beliefs_in, doc
 from nersys.inference.linking.mentions import Parsed, duel_record
 from nersys.inference.linking.scoring import answer_counts, best_answer, score_links
 from nersys.linking.cleaning import doubts
-from nersys.linking.config import KbConfig, LinkRecipe
+from nersys.linking.config import KbConfig, LinkRecipe, ReaderConfig
 from nersys.linking.inputs import KB_FILE, LinkInputs
+from nersys.machine import Cost, Machine, Size
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
 from nersys.pipeline.keys import Unkeyed
-from nersys.pipeline.stage import Stage
+from nersys.pipeline.stage import CorpusStage, Stage
 from nersys.pipeline.student import Export, Report, Student
 from nersys.pipeline.teachers import Folds, SoftLabels, Teachers
 from nersys.results import CleanResult, CorpusResult, EncoderResult, Result, RunResults, ScoreResult
@@ -33,8 +34,12 @@ from nersys.storage import Folder
 if TYPE_CHECKING:
     from nersys.cluster.finetuning import AnyTask, FoldJob, Setup
     from nersys.inference.linking.linker import Linker
+    from nersys.linking.frozen import FrozenLayers
     from nersys.linking.task import LinkData
     from nersys.training.supervised import Network
+
+_OPTIONS = 3  # of a typical mention
+_HEAD_WEIGHTS = 5e6  # with the entities' reading, spread over a text's tokens
 
 
 def _write_lines(out: Folder, name: str, records: Iterable[Any]) -> None:
@@ -76,6 +81,9 @@ class Mentions(Stage[Result]):
     train: Sequence[Document]
     dev: Sequence[Document]
 
+    def sizes(self) -> tuple[Size, Size]:
+        return Size.of([d.text for d in self.train]), Size.of([d.text for d in self.dev])
+
     def run(self, context: Context) -> Result:
         context.out.write(KB_FILE, self.inputs.kb.content)
         for name, documents in (("train", self.train), ("dev", self.dev)):
@@ -84,16 +92,56 @@ class Mentions(Stage[Result]):
 
 
 @dataclass(frozen=True)
-class UnlabelledMentions(Stage[CorpusResult]):
+class UnlabelledMentions(CorpusStage):
     name = "unlabeled"
     needs_ray = False
     source: Unkeyed[Folder]
     shards: dict[str, int]  # which are named by their content
+    like: Unkeyed[Size]  # the labelled texts
+
+    @property
+    def size(self) -> Size:
+        return self.like.times(sum(self.shards.values()) / self.like.texts)
 
     def run(self, context: Context) -> CorpusResult:
         for name in self.shards:
             context.out.write(f"shards/{name}", self.source.read(name))
         return {"shards": self.shards}
+
+
+@dataclass(frozen=True)
+class FrozenStates(Stage[Result]):
+    """Of the labelled texts. Those of the others are needed once, so the labellers compute them as they go."""
+
+    data: Mentions
+    number: int  # of the encoder
+    encoder: Encoder
+    layer: int
+    text_tokens: int
+
+    @property
+    def name(self) -> str:
+        return f"encoders/{self.number}-states-{self.layer}"
+
+    def cache(self, context: Context, folder: Folder) -> FrozenLayers:
+        from nersys.linking.frozen import FrozenLayers
+
+        return FrozenLayers(context.encoder(self.encoder), self.layer, folder)
+
+    def seconds(self, machine: Machine) -> float:
+        reading = machine.reading(Cost(frozen_layers=min(self.layer, machine.layers)), Size.plus(*self.data.sizes()))
+        return machine.fixed(20) + reading / machine.workers
+
+    def run(self, context: Context) -> Result:
+        from nersys.inference.linking.candidates import Finder
+        from nersys.linking.model import featurizer_for
+        from nersys.pipeline.states import store_states
+
+        data, reader = self.data, ReaderConfig(type="shared", text_tokens=self.text_tokens)
+        featurizer, finder = featurizer_for(reader, context.encoder(self.encoder), [], []), Finder(data.inputs.kb, 1, 0)
+        passages = (featurizer.shared_passage(q) for text in (*data.train, *data.dev) for q in finder.questions(text))
+        store_states(self.cache(context, context.out), list(dict.fromkeys(passages)), context)
+        return {}
 
 
 @dataclass(frozen=True)
@@ -103,21 +151,46 @@ class LinkTeachers(Teachers):
     held_out: list[str]  # the keys of dev and test texts
     candidates: int
     fuzzy: int
+    states: Sequence[FrozenStates]
 
     def shared(self, context: Context) -> LinkData:
         from nersys.linking.task import LinkData
 
         inputs, config = self.data.inputs, KbConfig(candidates=self.candidates, fuzzy=self.fuzzy)
-        return LinkData(context.folder(self.data), config, inputs.types, inputs.nil_types, frozenset(self.held_out))
+        frozen = {(stage.number, stage.layer): stage.cache(context, context.folder(stage)) for stage in self.states}
+        known = inputs.types, inputs.nil_types, frozenset(self.held_out)
+        return LinkData(context.folder(self.data), config, *known, list(map(context.encoder, self.encoders)), frozen)
 
     def setup(self, context: Context) -> Setup:
         from nersys.cluster.finetuning import Setup
 
-        teacher, encoders, data = self.shared(context).teacher, list(map(context.encoder, self.encoders)), self.data
-        return Setup(teacher, encoders, data.train, data.dev, self.seed, context.checkpoint_minutes, context.reporter)
+        shared, data = self.shared(context), self.data
+        return Setup(
+            shared.teacher,
+            shared.encoders,
+            data.train,
+            data.dev,
+            self.seed,
+            context.checkpoint_minutes,
+            context.reporter,
+        )
 
     def weights(self, context: Context) -> int:
         return context.result(self.encoders[0])["parameters"]
+
+    def sizes(self) -> tuple[Size, Size]:
+        return self.data.sizes()
+
+    def cost(self, recipe: LinkRecipe, machine: Machine) -> Cost:
+        reader, train = recipe.reader, self.data.train
+        layers = min(reader.layers or machine.layers, machine.layers)
+        frozen, readings = min(reader.frozen_layers, layers), 1.0
+        if reader.type == "cross":
+            options = _OPTIONS * sum(len(text.spans) for text in train)
+            readings = (
+                options * (self.sizes()[0].tokens / len(train) + reader.entity_tokens / 2) / self.sizes()[0].tokens
+            )
+        return Cost(_HEAD_WEIGHTS, round((layers - frozen) * readings), frozen)
 
     def loader(self, context: Context) -> Callable[[Folder], Network]:
         return self.shared(context).load
@@ -180,9 +253,14 @@ class LinkLabels(SoftLabels):
 
 @dataclass(frozen=True)
 class LinkStudent(Student[LinkFolds]):
-    cleaning: Cleaning
     recipe: LinkRecipe
+    cleaning: Cleaning
     gold_weight: float
+
+    def size(self) -> Size:
+        train = self.folds.teachers.sizes()[0]
+        size = train.times(1 + min(self.recipe.kb_examples / train.texts, 2))
+        return size.plus(self.labels.size) if self.labels else size
 
     def recipe_after(self, winner: Finetuning) -> LinkRecipe:
         """It takes `nil` from the teachers if the search changed that."""

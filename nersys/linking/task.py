@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from nersys.inference.linking.kb import KnowledgeBase
 from nersys.inference.linking.scoring import answer_counts
 from nersys.linking.config import KbConfig, LinkRecipe
 from nersys.linking.examples import LinkExample, LinkExamples, kb_examples
+from nersys.linking.frozen import FrozenLayers
 from nersys.linking.inputs import KB_FILE
 from nersys.linking.model import LinkModel
 from nersys.linking.networks import link_loss
@@ -64,13 +65,22 @@ class LinkData:
     types: list[str]
     nil_types: list[str]
     held_out: frozenset[str]  # the keys of dev and test texts
+    encoders: Sequence[Pretrained] = ()
+    frozen: Mapping[tuple[int, int], FrozenLayers] = field(default_factory=dict)  # by an encoder's number and a layer
+
+    def _attached(self, model: LinkModel) -> LinkModel:
+        if layers := model.recipe.reader.frozen_layers:
+            model.body.frozen = self.frozen[model.encoder_number, layers]
+        return model
 
     def load(self, network: Folder) -> LinkModel:
-        return LinkModel.load(network, KnowledgeBase.open(self.kb_folder, KB_FILE))
+        return self._attached(LinkModel.load(network, KnowledgeBase.open(self.kb_folder, KB_FILE)))
 
     def start(self, recipe: LinkRecipe, pretrained: Pretrained, train: Sequence[Document]) -> LinkModel:
         finder = Finder(KnowledgeBase.open(self.kb_folder, KB_FILE), self.config.candidates, self.config.fuzzy)
-        return LinkModel.start(recipe, pretrained, finder.remembering(train), self.types, self.nil_types)
+        model = LinkModel.start(recipe, pretrained, finder.remembering(train), self.types, self.nil_types)
+        model.encoder_number = self.encoders.index(pretrained) if self.frozen else 0
+        return self._attached(model)
 
     def examples(
         self, model: LinkModel, train: Sequence[Document], beliefs: Sequence[Sequence[Belief]]

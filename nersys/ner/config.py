@@ -21,7 +21,7 @@ from nersys.ner.bodies import AnyBody
 from nersys.ner.bodies.encoder import EncoderBody
 
 if TYPE_CHECKING:
-    from nersys.ner.stages.vectors import Sources, VectorStage
+    from nersys.ner.stages.vectors import Need, Sources
 
 
 def _as_text(name: object) -> object:
@@ -113,7 +113,11 @@ class Recipe(Finetuning):
     def settled_by(self) -> float:
         return max(super().settled_by(), self.rdrop.start if self.rdrop.weight else 0)
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def passes(self) -> tuple[float, float]:
+        passes, draws = super().passes()
+        return passes, draws + bool(self.rdrop.weight) * (1 - self.rdrop.start)
+
+    def needs(self, sources: Sources) -> list[Need]:
         """The stages that must run before it trains."""
         return [*self.body.needs(sources), *[sources.word2vec("words")] * bool(self.augment.synonyms)]
 

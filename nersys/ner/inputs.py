@@ -44,12 +44,13 @@ class RawTitles:
 
     folder: Unkeyed[Folder]
     excluded: Unkeyed[int]
+    characters: Unkeyed[int]
     count: int
     checksum: str  # of the titles in any order
 
     @classmethod
     def write(cls, texts: Iterable[str], forbidden: set[str], folder: Folder) -> RawTitles:
-        count = excluded = checksum = 0
+        count = excluded = characters = checksum = 0
         stream = iter(texts)
         while chunk := list(itertools.islice(stream, _TITLES_A_FILE)):
             keys = [title_key(text) for text in chunk]
@@ -59,8 +60,9 @@ class RawTitles:
             ]:
                 folder.write_table(f"{count:012d}.parquet", _table(*zip(*kept, strict=True)))
                 count += len(kept)
+                characters += sum(len(text) for text, _ in kept)
                 checksum += sum(key_hash(text) for text, _ in kept)
-        return cls(folder, excluded, count, f"{checksum:x}")
+        return cls(folder, excluded, characters, count, f"{checksum:x}")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from nersys.ner.schema import Schema
 from nersys.nn.heads import band_mask, head_class
 from nersys.nn.losses import Targets, rdrop_loss
 from nersys.nn.pretrained import Pretrained
+from nersys.nn.states import tokens_a_batch
 from nersys.storage import Folder
 from nersys.training.device import device_of, to_device
 from nersys.training.supervised import Network
@@ -74,7 +75,7 @@ class SpanModel(Network):
     @torch.no_grad()
     def find(self, texts: Sequence[str], floor: float) -> SpanTable:
         """Every span and label with a probability of at least `floor`."""
-        batch_tokens = 1024 if device_of(self).type == "cpu" else 16384
+        batch_tokens = tokens_a_batch(device_of(self))
         score = partial(self._score, floor=floor)
         return find_spans(self.tokenizer.encode(texts), score, self.schema.window, self.schema.max_width, batch_tokens)
 

@@ -45,6 +45,7 @@ class Context:
     display: Display
     finished: Mapping[str, Finished]  # by name
     cluster: Cluster | None  # None if no stage that is left needs Ray
+    deadline: float | None = None  # the `time.time()` at which a time budget wants the student done
 
     def folder(self, stage: AnyStage) -> Folder:
         return self.finished[stage.name].folder

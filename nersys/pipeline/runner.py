@@ -20,11 +20,7 @@ def is_done(run: Run, stage: AnyStage) -> bool:
 
 
 @contextmanager
-def cluster_for(pending: Sequence[AnyStage], config: ResourceConfig, display: Display) -> Iterator[Cluster | None]:
-    """Ray, if one of the stages needs it."""
-    if not any(stage.needs_ray for stage in pending):
-        yield None
-        return
+def started_cluster(config: ResourceConfig, display: Display) -> Iterator[Cluster]:
     from nersys.cluster.events import open_mailbox
     from nersys.cluster.resources import Resources
     from nersys.cluster.runtime import connect
@@ -48,7 +44,9 @@ def _curves(run: Run, name: str, out: Folder) -> Folder:
     return run.folder / CURVES / name if out == run.folder / name else out / CURVES
 
 
-def run_stages(run: Run, stages: Sequence[AnyStage], cluster: Cluster | None, display: Display) -> dict[str, Finished]:
+def run_stages(
+    run: Run, stages: Sequence[AnyStage], cluster: Cluster | None, display: Display, deadline: float | None
+) -> dict[str, Finished]:
     if cluster:
         from nersys.cluster.resources import check_storage
 
@@ -58,7 +56,8 @@ def run_stages(run: Run, stages: Sequence[AnyStage], cluster: Cluster | None, di
         out, done = run.locate(stage.name, stage.key), is_done(run, stage)
         display.say(f"Stage {number} of {len(stages)}, {stage.name}{': up to date' * done}")
         if not done:
-            _build(stage, Context(stage.name, out, _curves(run, stage.name, out), display, finished, cluster))
+            curves = _curves(run, stage.name, out)
+            _build(stage, Context(stage.name, out, curves, display, finished, cluster, deadline))
         finished[stage.name] = Finished(out, out.read_json(MANIFEST)["result"])
         for line in stage.summary(finished[stage.name].result):
             display.say(line)

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nersys.pipeline.keys import digest, keyed_fields
-from nersys.results import DataResult, Result
+from nersys.results import CorpusResult, DataResult, Result
 
 if TYPE_CHECKING:
+    from nersys.machine import Machine, Size
     from nersys.pipeline.context import Context
 
 COMMANDS = ("pretrain", "tune", "train", "distill", "export")
@@ -34,6 +35,10 @@ class Stage[R: Result](ABC):
     def run(self, context: Context) -> R:
         """Write to `context.out`, which may hold the files of an interrupted attempt with the same key."""
 
+    def seconds(self, machine: Machine) -> float:
+        """About how long it will run."""
+        return machine.fixed(1)
+
     def summary(self, result: R) -> Iterable[str]:
         """The lines to show once it is done."""
         return ()
@@ -51,6 +56,13 @@ class Stage[R: Result](ABC):
 
 
 type AnyStage = Stage[Any]
+
+
+@dataclass(frozen=True)
+class CorpusStage(Stage[CorpusResult]):
+    @property
+    @abstractmethod
+    def size(self) -> Size: ...
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,21 @@ from nersys.errors import NersysError
 from nersys.inference.bundle import DESCRIPTION, publish
 from nersys.pipeline.keys import digest
 from nersys.pipeline.lock import exclusive
-from nersys.runs import ASIDE, CONFIG, FORMAT, MARKER, MODEL, REPORT, STARTED, SUMMARY, Marker, Run, Switch, key_in
+from nersys.runs import (
+    ASIDE,
+    BUDGETS,
+    CONFIG,
+    FORMAT,
+    MARKER,
+    MODEL,
+    REPORT,
+    STARTED,
+    SUMMARY,
+    Marker,
+    Run,
+    Switch,
+    key_in,
+)
 from nersys.storage import Folder
 
 CURVES = "tensorboard"
@@ -31,7 +45,7 @@ def refuse_others_files(run: Run, stages: list[str]) -> None:
     """A run replaces nothing that it did not write."""
     folder = run.folder
     if not folder.has(MARKER):
-        owned = {CONFIG, MODEL, REPORT, SUMMARY, ASIDE, CURVES, *(name.partition("/")[0] for name in stages)}
+        owned = {BUDGETS, CONFIG, MODEL, REPORT, SUMMARY, ASIDE, CURVES, *(name.partition("/")[0] for name in stages)}
         if clashes := owned & set(folder.names()):
             raise NersysError(
                 f"{folder} is not a nersys run, and a run would replace its {min(clashes)}. Choose another --out."

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from nersys.config.schema import Finetuning
+from nersys.machine import Cost, Machine, Size
 from nersys.pipeline.context import Context, results_of
 from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage, Stage
@@ -24,10 +26,23 @@ class Student[F: Folds[Any]](Stage[TrainingResult]):
     name = "student"
     folds: F
     labels: SoftLabels | None
+    recipe: Finetuning
 
     @abstractmethod
     def task(self, context: Context) -> Callable[[], AnyTask]:
         """What builds the untrained student, with its examples, on a worker."""
+
+    @abstractmethod
+    def size(self) -> Size:
+        """Of an epoch."""
+
+    def cost(self, machine: Machine) -> Cost:
+        cost: Cost = self.folds.teachers.cost(self.recipe, machine)
+        return cost
+
+    def seconds(self, machine: Machine) -> float:
+        alone: float = self.folds.teachers.seconds(self.recipe, self.size(), machine)
+        return alone / machine.together
 
     def weights(self, context: Context) -> int:
         count: int = self.folds.teachers.weights(context)
@@ -37,7 +52,7 @@ class Student[F: Folds[Any]](Stage[TrainingResult]):
         from nersys.cluster.finetuning import StudentJob
 
         slot = context.resources.share(1, self.weights(context), context.resources.config.train_workers)
-        job = StudentJob(self.folds.teachers.setup(context), self.task(context), context.out)
+        job = StudentJob(self.folds.teachers.setup(context), self.task(context), context.out, context.deadline)
         result: TrainingResult = context.run_job(job, slot)
         return result
 
@@ -52,6 +67,10 @@ class Export[S: Student[Any]](Stage[ExportResult]):
     @abstractmethod
     def writer(self, context: Context) -> Callable[[Folder, Folder], object]:
         """What turns the student's saved network into a model folder, on a worker."""
+
+    def seconds(self, machine: Machine) -> float:
+        teachers = self.student.folds.teachers
+        return machine.fixed(10) + 10 * machine.reading(self.student.cost(machine), teachers.sizes()[1])
 
     def run(self, context: Context) -> ExportResult:
         write, network, out = self.writer(context), context.folder(self.student) / "network", context.out
@@ -75,6 +94,9 @@ class Report[E: Export[Any]](Stage[Result]):
 
     @abstractmethod
     def page(self, model: Folder, results: RunResults) -> str: ...
+
+    def seconds(self, machine: Machine) -> float:
+        return machine.fixed(4)
 
     def run(self, context: Context) -> Result:
         results = results_of(context.finished, self.facts)

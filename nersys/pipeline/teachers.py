@@ -13,13 +13,14 @@ import pyarrow as pa
 
 from nersys.config.loading import override
 from nersys.config.resources import Precision
-from nersys.config.schema import Finetuning
+from nersys.config.schema import Finetuning, RunConfig
 from nersys.config.space import Space
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import Ints
 from nersys.data.splits import assign_folds, shuffled_ranks
+from nersys.machine import Cost, Machine, Size
 from nersys.pipeline.context import Context
-from nersys.pipeline.stage import Stage
+from nersys.pipeline.stage import CorpusStage, Stage
 from nersys.report.summary import fold_line, search_line
 from nersys.results import CorpusResult, FoldResult, FoldsResult, SearchResult
 from nersys.storage import Folder
@@ -27,6 +28,8 @@ from nersys.storage import Folder
 if TYPE_CHECKING:
     from nersys.cluster.finetuning import FoldJob, Setup
     from nersys.training.supervised import Network
+
+_UNPRUNED = 0.75  # the share of the trials' steps that ASHA lets them take
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,19 @@ class Teachers(ABC):
         """How many one of them trains, which decides how many fit in memory at once."""
 
     @abstractmethod
+    def sizes(self) -> tuple[Size, Size]:
+        """Of train and dev."""
+
+    @abstractmethod
+    def cost(self, recipe: Any, machine: Machine) -> Cost: ...
+
+    def seconds(self, recipe: Finetuning, train: Size, machine: Machine) -> float:
+        """For one network on one worker: building it, training it and scoring dev."""
+        cost, dev = self.cost(recipe, machine), self.sizes()[1]
+        scoring = machine.reading(cost._replace(frozen_layers=0), dev.times(recipe.evaluations + 2))
+        return machine.fixed(4) + machine.training(cost, recipe, train) + scoring
+
+    @abstractmethod
     def loader(self, context: Context) -> Callable[[Folder], Network]:
         """What opens a saved one on a worker."""
 
@@ -54,14 +70,25 @@ class Search(Stage[SearchResult]):
     teachers: Teachers
     space: Space
 
+    def _shortened(self, share: float) -> RunConfig:
+        """The config of a trial on that share of the titles."""
+        config = self.space.config
+        epochs, min_steps = config.tune.epochs or config.train.epochs, int(config.train.min_steps * share)
+        return override(config, {"train": {"epochs": epochs, "min_steps": min_steps}})
+
+    def seconds(self, machine: Machine) -> float:
+        tune, whole = self.space.config.tune, self.teachers.sizes()[0]
+        train = whole.at_most(tune.titles)
+        trial = self.teachers.seconds(self._shortened(train.texts / whole.texts).train, train, machine)
+        return machine.fixed(15) + trial * max(1, _UNPRUNED * tune.trials / machine.workers)
+
     def run(self, context: Context) -> SearchResult:
         from nersys.cluster.search import search
         from nersys.cluster.study import Study
 
         setup, config, seed = self.teachers.setup(context), self.space.config, self.teachers.seed
         chosen = shuffled_ranks(setup.train, seed) < (config.tune.titles or len(setup.train))
-        epochs, min_steps = config.tune.epochs or config.train.epochs, int(config.train.min_steps * chosen.mean())
-        short = override(config, {"train": {"epochs": epochs, "min_steps": min_steps}})
+        short = self._shortened(float(chosen.mean()))
         subset = replace(setup, train=[setup.train[i] for i in np.flatnonzero(chosen).tolist()])
         study = Study(self.space, context.out, seed)
         with context.progress(config.tune.trials):
@@ -86,6 +113,10 @@ class Folds[T: Teachers](Stage[FoldsResult]):
 
         Gives the right, predicted and gold answers for each training text out of fold, and the ensemble's on dev.
         """
+
+    def seconds(self, machine: Machine) -> float:
+        fold = self.teachers.seconds(self.recipe, self.teachers.sizes()[0].times(1 - 1 / self.count), machine)
+        return machine.fixed(8) + fold * max(1, self.count / machine.workers)
 
     def recipes(self, context: Context) -> list[Finetuning]:
         """Those that the folds take in turn, the search's winner first."""
@@ -131,13 +162,23 @@ class Folds[T: Teachers](Stage[FoldsResult]):
 class SoftLabels(Stage[CorpusResult]):
     name = "labels"
     folds: Folds[Any]
-    corpus: Stage[CorpusResult]
+    corpus: CorpusStage
     titles: int | None
     teachers_per_title: int | None
 
     @abstractmethod
     def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
         """What takes the loaded teachers and a shard to its soft labels."""
+
+    @property
+    def size(self) -> Size:
+        return self.corpus.size.at_most(self.titles)
+
+    def seconds(self, machine: Machine) -> float:
+        cost, votes = self.folds.teachers.cost(self.folds.recipe, machine), self.teachers_per_title or self.folds.count
+        each = machine.reading(cost._replace(frozen_layers=0), self.size.times(min(votes, self.folds.count)))
+        shared = machine.reading(Cost(frozen_layers=cost.frozen_layers), self.size)
+        return machine.fixed(20) + (each + shared) / machine.workers
 
     def run(self, context: Context) -> CorpusResult:
         from nersys.cluster.labelling import Ensemble, label_corpus

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,22 +13,45 @@ from torch.utils.hooks import RemovableHandle
 
 from nersys.config.schema import PretrainConfig
 from nersys.data.batching import Batch, Examples, Shards, group_by_length
+from nersys.data.spans import Ints
+from nersys.data.tokenizer import Tokenizer
 from nersys.nn.dropout import use_cheap_dropout
 from nersys.nn.encoder import transformer_inputs
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.masking import Masker
+from nersys.storage import Folder
 from nersys.training.device import to_device
 
 _LIKE_BERT = ("bert", "nezha", "roberta", "ernie")  # in whose layers no position reads another after the attention
 
 
-class MaskedLm(nn.Module):
+class MaskedNetwork(nn.Module):
+    """It reads the encoder's ids, which a corpus is stored in."""
+
+    tokenizer: Tokenizer
+    mask_id: int
+    characters: Ints  # the ids that a random replacement is drawn from
+
+    @abstractmethod
+    def forward(self, ids: Tensor, lengths: Tensor, row: Tensor, column: Tensor, truth: Tensor) -> Tensor:
+        """The summed loss at the masked positions."""
+
+    @abstractmethod
+    def save(self, out: Folder) -> None: ...
+
+
+class MaskedLm(MaskedNetwork):
     """A transformers masked LM whose head runs on the masked positions only, as does most of its last layer."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, pretrained: Pretrained) -> None:
         super().__init__()
-        use_cheap_dropout(network)
-        self.network = network
+        self.pretrained, self.network, self.tokenizer = pretrained, pretrained.masked_lm(), pretrained.tokenizer()
+        self.mask_id = self.network.config.mask_token_id
+        self.characters = np.array(sorted(self.tokenizer.vocabulary.values()))
+        use_cheap_dropout(self.network)
+
+    def save(self, out: Folder) -> None:
+        self.pretrained.save_with(self.network, out / "encoder")
 
     def _keeping(self, row: Tensor, position: Tensor) -> RemovableHandle:
         def after_attention(_: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -51,7 +75,7 @@ class MaskedLm(nn.Module):
 class MlmTask:
     def __init__(
         self,
-        pretrained: Pretrained,
+        model: MaskedNetwork,
         shards: Shards[Examples],
         held_out: Sequence[str],
         config: PretrainConfig,
@@ -59,13 +83,10 @@ class MlmTask:
         window: int,
         seed: int,
     ) -> None:
-        self.model = MaskedLm(pretrained.masked_lm())
-        self.shards, self.batch_size, self.window, self.seed = shards, batch_size, window, seed
-        tokenizer = pretrained.tokenizer()
-        characters = np.array(sorted(tokenizer.vocabulary.values()))
-        self.masker = Masker(self.model.network.config.mask_token_id, characters, config.mask_rate, config.max_ngram)
+        self.model, self.shards, self.batch_size, self.window, self.seed = model, shards, batch_size, window, seed
+        self.masker = Masker(model.mask_id, model.characters, config.mask_rate, config.max_ngram)
         # The held-out masks never change, so losses compare across steps and phases.
-        rng, examples = np.random.default_rng(0), Examples(tokenizer.encode(held_out))
+        rng, examples = np.random.default_rng(0), Examples(model.tokenizer.encode(held_out))
         groups = group_by_length(examples.tokens.lengths, 32, rng)
         self.held_out = [self.masker(examples.batch(titles, window), rng) for titles in groups]
 

@@ -61,8 +61,11 @@ def principal_components(values: Floats, size: int, power: float = 1) -> Floats:
     """The rows in `size` dimensions, at the scale of all vectors. A `power` below 1 evens the dimensions out."""
     components = np.zeros((len(values), size), np.float32)
     if len(values) > 1:
-        left, singular, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
-        components[:, : len(singular)] = (left * singular**power)[:, :size]
+        centred = values - values.mean(axis=0)
+        variances, directions = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+        kept = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:size]
+        basis = directions[:, kept] * variances[kept] ** ((power - 1) / 2)
+        components[:, : len(kept)] = centred @ basis.astype(np.float32)
         components *= VECTOR_SCALE / np.maximum(components.std(), 1e-12)
     return components
 

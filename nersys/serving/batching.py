@@ -43,6 +43,8 @@ class Batcher:
         return await reply
 
     def _run(self, requests: Sequence[Sequence[Any]]) -> list[bytes]:
+        if not requests:
+            return []
         results = self.model.answer([text for texts in requests for text in texts])
         self._observe(self.model, results)
         replies, start = [], 0
@@ -83,20 +85,20 @@ class Batcher:
         if self.model.is_quick:
             self._finish_batch(loop, batch, run)
         else:
-            running = loop.run_in_executor(self._small, run if batch else list)
+            running = loop.run_in_executor(self._small, run)
             running.add_done_callback(lambda done: self._finish_batch(loop, batch, done.result))
             self._schedule(loop)
 
     def _finish_batch(
         self, loop: asyncio.AbstractEventLoop, batch: Sequence[_Waiting], replies: Callable[[], list[bytes]]
     ) -> None:
-        outcomes: Sequence[bytes | Exception]
         try:
-            outcomes = replies()
+            for (_, _, reply), answer in zip(batch, replies(), strict=True):
+                if not reply.cancelled():
+                    reply.set_result(answer)
         except Exception as error:
-            outcomes = [error] * len(batch)
-        for (_, _, reply), outcome in zip(batch, outcomes, strict=True):
-            if not reply.cancelled():
-                reply.set_exception(outcome) if isinstance(outcome, Exception) else reply.set_result(outcome)
+            for _, _, reply in batch:
+                if not reply.done():
+                    reply.set_exception(error)
         self._batches -= 1
         self._schedule(loop)

@@ -52,9 +52,10 @@ def to_device(model: nn.Module, *arrays: NDArray[Any]) -> list[Tensor]:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning large tensors to the kernel, which would fault their pages in again at every step."""
-    # oneDNN keeps buffers for each shape that it has seen, which for titles of every length adds up to gigabytes.
+    # oneDNN compiles a kernel for each shape, which takes longer than running it, so it may keep those of every length.
+    # torch would keep each one's buffers as well, and these add up to gigabytes.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

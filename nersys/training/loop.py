@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -22,12 +23,15 @@ from nersys.training.task import Divisible, Task
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 10
 _LAST_RATE = 0.02
+_FEWEST, _MOST = 0.2, 3  # what a deadline may make of the planned steps
+_SETTLED = 0.9  # the share of the steps after which their number stays
 _CPU_MICRO_BATCH = 32  # a larger one is no faster there, and takes more memory and more padding
 
 
 @dataclass
 class State:
     step: int = 0
+    steps: int | None = None  # where a deadline has changed their number
     awp_step: int | None = None  # the first step that ran with AWP
     history: list[dict[str, float]] = field(default_factory=list)  # one entry an evaluation
 
@@ -59,16 +63,26 @@ class Trainer:
         self.micro_batch = config.micro_batch or (min(share, _CPU_MICRO_BATCH) if on_cpu else share)
         if checkpoints:
             self.micro_batch = checkpoints.micro_batch(self.micro_batch)
-        self.steps = max(math.ceil(config.epochs * task.steps_per_epoch()), config.min_steps, config.evaluations)
+        self.planned = config.steps(task.steps_per_epoch())
+        self.deadline: float | None = None  # a `time.time()`, to end at by taking more steps or fewer
         saved, self.best = checkpoints.restore(engine) if checkpoints else ({}, {})
         self.state = State(**saved)
+
+    @property
+    def steps(self) -> int:
+        return self.state.steps or self.planned
+
+    def _pace(self, seconds_a_step: float) -> None:
+        if self.deadline and self.state.step < _SETTLED * self.steps:
+            fitting = self.state.step + (self.deadline - time.time()) / seconds_a_step
+            fewest = max(_FEWEST * self.planned, self.state.step / _SETTLED + self.config.evaluations)
+            self.state.steps = agreed(math.ceil(max(fewest, min(fitting, _MOST * self.planned))))
 
     def run(self) -> Iterator[dict[str, float] | None]:
         """Train, yielding after each step its scores if it was evaluated. With `keep_best`, the best weights stay."""
         # A running total, because keeping a small tensor from each step fragments the heap by gigabytes.
         state, total, count = self.state, torch.zeros((), device=device_of(self.task.model)), 0
-        evaluated = {-(-self.steps * (i + 1) // self.config.evaluations) for i in range(self.config.evaluations)}
-        batches = self.task.batches(state.step)
+        batches, first, started = self.task.batches(state.step), state.step, time.monotonic()
         self.task.model.train()
         while state.step < self.steps:
             total += self._within_memory(next(batches)).nan_to_num(0, 0, 0)  # fp16 may overflow, and skip the step
@@ -79,10 +93,12 @@ class Trainer:
             self.engine.step()
             state.step += 1
             scores = None
-            if state.step in evaluated:
+            if state.step * self.config.evaluations >= self.steps * (len(state.history) + 1):
                 scores, total, count = self._evaluate(total / count), total * 0, 0
-            if self.checkpoints and state.step % _STEPS_BETWEEN_CLOCK_CHECKS == 0 and self.checkpoints.due():
-                self.checkpoints.save(self.engine, asdict(state), self.best)
+            if state.step % _STEPS_BETWEEN_CLOCK_CHECKS == 0:
+                self._pace((time.monotonic() - started) / (state.step - first))
+                if self.checkpoints and self.checkpoints.due():
+                    self.checkpoints.save(self.engine, asdict(state), self.best)
             yield scores
         if self.best:
             self.task.model.load_state_dict(self.best)

@@ -16,7 +16,7 @@ from nersys.data.batching import Examples, Shards
 from nersys.data.corpus import Corpus
 from nersys.data.tokenizer import title_key
 from nersys.ner.inputs import RawTitles
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints
 from nersys.training.engine import TorchEngine
@@ -32,7 +32,7 @@ PHASE = PretrainPhase(epochs=2, batch_size=9, micro_batch=3, encoder_lr=1e-3, ev
 
 def mlm_trainer(pretrained, engine, checkpoints=None):
     shards = Shards.of(Examples(pretrained.tokenizer().encode(TEXTS[:63])))
-    task = MlmTask(pretrained, shards, TEXTS[300:], PretrainConfig(), PHASE.batch_size, 64, seed=0)
+    task = MlmTask(MaskedLm(pretrained), shards, TEXTS[300:], PretrainConfig(), PHASE.batch_size, 64, seed=0)
     return Trainer(task, engine(task.model, PHASE), PHASE, 0, checkpoints=checkpoints)
 
 

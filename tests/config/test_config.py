@@ -4,10 +4,13 @@ import pytest
 
 from nersys.commands.reference import page
 from nersys.config.loading import PRESETS, dump, override, parse_override, parse_yaml, preset_config
+from nersys.config.schema import PretrainConfig
 from nersys.config.space import Space
 from nersys.errors import NersysError
 from nersys.linking.config import LinkConfig
-from nersys.ner.config import Config
+from nersys.ner.config import Config, VectorsConfig
+from nersys.ner.stages.training import Needs
+from nersys.ner.stages.vectors import Sources, Texts
 
 
 @pytest.mark.parametrize("defaults", [Config(), LinkConfig()], ids=["ner", "link"])
@@ -84,13 +87,10 @@ def test_without_late_methods_the_first_rung_follows_the_warm_up(warmup, rung):
 def test_a_space_can_range_over_bodies_and_their_settings(tmp_path):
     bodies = "train.body.type: {choices: [encoder, lstm, flat]}\n"
     space = space_of(tmp_path, bodies + "train.body.vectors: {choices: [folded, elmo], when: {train.body.type: lstm}}")
-    assert set().union(*(r.needs() for r in space.recipes())) == {
-        "folded",
-        "characters",
-        "words",
-        "elmo",
-        "dictionaries",
-    }
+    sources = Sources(Texts([], None, None, None), None, VectorsConfig(), [], 128, 0, PretrainConfig(), "auto")
+    needs = Needs.of(list(space.recipes()), sources, [["华为"]], None)
+    assert {stage.kind for stage in needs.vectors} == {"folded", "characters", "words", "elmo"}
+    assert needs.dictionaries == [["华为"]]
     assert space.default_point() == {"train.body.type": "encoder"}
 
 

@@ -20,9 +20,9 @@ def folder(pretrained, tmp_path_factory):
     folder = Folder.at(tmp_path_factory.mktemp("states"))
     _, words = (learn_ngrams(TEXTS, unit, 0, folder / "ngrams") for unit in (PAIRS, WORDS))
     encode_words(words, pretrained, CPU, torch.float32).save(folder / "ngrams" / ENCODED)
-    reader = Reader(pretrained, 1, folder / KIND)
-    reader.learn_projection(TEXTS, SCHEMA.window, 8, CPU)
-    reader.store("0.parquet", [*TEXTS[:24], "".join(TEXTS[:8])], SCHEMA.window, CPU)
+    reader = Reader(pretrained, 1, folder / KIND, SCHEMA.window)
+    reader.learn_projection(TEXTS, 8, CPU)
+    reader.store("0.parquet", [*TEXTS[:24], "".join(TEXTS[:8])], CPU)
     return folder
 
 

@@ -26,7 +26,7 @@ from nersys.ner.task import SpanTask, gold_shards
 from nersys.nn.heads import band_mask
 from nersys.nn.losses import Targets, span_weights
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.pretrain.vectors import Vectors
 from nersys.storage import Folder
 from nersys.training.device import pick_dtype
@@ -90,7 +90,7 @@ def test_they_take_the_whole_recipe(pretrained, features, method):
 def test_nezha_pretrains_overfits_reloads_and_exports(nezha_encoder, tmp_path):
     copy_checkpoint(nezha_encoder, None, 64, (base := Pretrained(Folder.at(tmp_path / "base"))).folder)
     shards = Shards.of(Examples(base.tokenizer().encode(TEXTS[:64])))
-    mlm = MlmTask(base, shards, TEXTS[64:96], PretrainConfig(), 16, 64, 0)
+    mlm = MlmTask(MaskedLm(base), shards, TEXTS[64:96], PretrainConfig(), 16, 64, 0)
     config, before = Optimization(epochs=4, encoder_lr=3e-3, evaluations=1), mlm.evaluate()["mlm_loss"]
     assert list(Trainer(mlm, TorchEngine(mlm.model, config, torch.float32), config, 0).run())[-1]["mlm_loss"] < before
     base.save_with(mlm.model.network, (adapted := Pretrained(Folder.at(tmp_path / "adapted"))).folder)

@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from nersys.fitting.fit import planned
+from nersys.fitting.fit import planner
 from nersys.fitting.settings import Request
-from nersys.pipeline.display import Display
 from tests.helpers import TITLES, write_jsonl
 
 EXPORT = {"export", "test", "report"}
@@ -20,7 +19,8 @@ def keys(files):
     def of(changes=None):
         given = {f"data.{name}": str(files[name]) for name in ("train", "test", "unlabeled")}
         request = Request("no-such-run", "export", "quick", str(files["config"]), {**given, **(changes or {})})
-        with planned(request.resolve(), Display(quiet=True)) as plan:
+        with planner(config := request.resolve().config) as plan_for:
+            plan = plan_for(config)
             return {stage.name: stage.key for stage in plan.until()}
 
     return of

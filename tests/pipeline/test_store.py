@@ -50,9 +50,10 @@ def carry_out(folder, monkeypatch):
     def run(seed, fails=None, how=lambda settings: fit.execute(settings, Display())):
         calls = []
         stages = [Writes(name, calls, name == fails, seed * (name != "data")) for name in ("data", "folds", "student")]
-        monkeypatch.setattr(fit, "planned", lambda *_: contextlib.nullcontext(Plan({}, {"train": stages})))
+        plan = Plan({"counts": {"dev": 0}, "notes": []}, {"train": stages})
+        monkeypatch.setattr(fit, "planner", lambda _: contextlib.nullcontext(lambda _: plan))
         with pytest.raises(KeyboardInterrupt) if fails else contextlib.nullcontext():
-            result = how(Settings(Config(seed=seed), "", None, folder, "train", None))
+            result = how(Settings(Config(seed=seed), "", folder, "train", None))
             return result if how is fit.describe else calls
 
     return run

@@ -10,7 +10,7 @@ from nersys.data.batching import Batch, Examples, Shards
 from nersys.data.spans import SpanTable
 from nersys.nn.pretrained import copy_checkpoint
 from nersys.pretrain.masking import Masker
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.storage import Folder
 from tests.helpers import TITLES
 
@@ -44,7 +44,7 @@ def test_the_loss_on_masked_positions_equals_transformers(pretrained, tiny_encod
     monkeypatch.setattr("nersys.pretrain.task._LIKE_BERT", like_bert)
     texts = [record.text for record in TITLES[:16]]
     shards = Shards.of(Examples(pretrained.tokenizer().encode(texts)))
-    task = MlmTask(pretrained, shards, texts, PretrainConfig(), batch_size=16, window=64, seed=0)
+    task = MlmTask(MaskedLm(pretrained), shards, texts, PretrainConfig(), batch_size=16, window=64, seed=0)
     batch = next(task.batches(0))
     ids = torch.zeros(16, batch.ids.shape[1] + 2, dtype=torch.long)
     for row, length in enumerate(batch.lengths):

@@ -9,7 +9,7 @@ from nersys.ner.bodies.base import Features
 from nersys.ner.bodies.lstm.elmo import BiLmTask
 from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
-from nersys.pretrain.task import MlmTask
+from nersys.pretrain.task import MaskedLm, MlmTask
 from nersys.pretrain.vectors import Vectors
 from tests.helpers import COMPACT, ENCODER, NGRAM, TITLES
 
@@ -40,4 +40,4 @@ def mlm_task(encoder, folder):
     copy_checkpoint(encoder, None, 64, folder)
     pretrained = Pretrained(folder)
     shards = Shards.of(Examples(pretrained.tokenizer().encode(TEXTS)))
-    return MlmTask(pretrained, shards, TEXTS[:8], PretrainConfig(), 8, 64, 0)
+    return MlmTask(MaskedLm(pretrained), shards, TEXTS[:8], PretrainConfig(), 8, 64, 0)

@@ -122,6 +122,13 @@ class Featurizer:
         offset = max(0, min((first + stop - size + 1) // 2, len(ids) - size))
         return ids[offset : offset + size], first - offset, stop - offset
 
+    def text_passage(self, ids: Sequence[int]) -> Passage:
+        opening, closing = self.spec.boundaries
+        return Passage((opening, *ids, closing), len(ids) + 2)
+
+    def shared_passage(self, question: Question) -> Passage:
+        return self.text_passage(self._around(question)[0])
+
     def words(self, ids: Sequence[int]) -> list[str]:
         """The tokens as people read them."""
         pieces = [self._tokenizer.id_to_token(i) or "?" for i in ids]
@@ -139,10 +146,10 @@ class Featurizer:
             ids, first, stop = self._around(question)
             entries = [candidate.entry for candidate in question.candidates]
             if self.spec.shared:
-                view = texts.view(Passage((opening, *ids, closing), len(ids) + 2), first + 1, max(stop, first + 1))
+                view = texts.view(self.text_passage(ids), first + 1, max(stop, first + 1))
                 text_view += [view] * (1 + len(entries))
                 for described in [(), *(self._describe("", entry) for entry in entries)]:
-                    entities.append(Passage((opening, *described, closing), len(described) + 2))
+                    entities.append(self.text_passage(described))
             else:
                 marked = (opening, *ids[:first], *self._marker, *ids[first:stop], *self._marker, *ids[stop:], closing)
                 for entry in [Entry("", question.mention, (self._unknown,)), *entries]:

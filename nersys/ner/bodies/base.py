@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from nersys.config.node import Node
 from nersys.data.corpus import Corpus
+from nersys.machine import Cost
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
-    from nersys.ner.stages.vectors import Sources, VectorStage
+    from nersys.ner.stages.vectors import Need, Sources
 
 type WordLists = Sequence[Sequence[str]]
 
@@ -37,9 +38,13 @@ class Body(Node):
     wants_unlabeled: ClassVar[bool] = False  # whether it is much less accurate without unlabelled titles
     trains_encoder: ClassVar[bool] = False  # other bodies only borrow the encoder's vectors
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def needs(self, sources: Sources) -> list[Need]:
         """The stages that must run before it trains, in order."""
         return []
+
+    def cost(self, layers: int) -> Cost:
+        """From which its time is estimated, given the layers of the encoder."""
+        return Cost(weights=1e6)
 
     @abstractmethod
     def network(self) -> builtins.type[BodyNetwork]: ...

@@ -11,11 +11,12 @@ from nersys.data.recombination import recombine
 from nersys.data.spans import Record
 from nersys.formats.source import Row
 from nersys.formats.writing import WRITERS
+from nersys.machine import Machine, Size
 from nersys.ner.inputs import RawTitles
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
 from nersys.pipeline.keys import Unkeyed
-from nersys.pipeline.stage import Stage
+from nersys.pipeline.stage import CorpusStage, Stage
 from nersys.results import CorpusResult, Result
 from nersys.storage import Folder
 
@@ -36,11 +37,18 @@ class Data(Stage[Result]):
 
 
 @dataclass(frozen=True)
-class Shards(Stage[CorpusResult]):
+class Shards(CorpusStage):
     name: Unkeyed[str]
     titles: RawTitles
     shard_titles: int
     encoder: Encoder  # for its tokenizer
+
+    @property
+    def size(self) -> Size:
+        return Size(self.titles.count, self.titles.characters)
+
+    def seconds(self, machine: Machine) -> float:
+        return machine.fixed(10 * (self.size.texts > self.shard_titles) + self.size.texts / 100_000)
 
     def run(self, context: Context) -> CorpusResult:
         return self._shard(context, self.titles)
@@ -73,6 +81,11 @@ class Recombined(Shards):
     data: Data
     count: int
     seed: int
+
+    @property
+    def size(self) -> Size:
+        train = Size.of([record.text for record in self.data.train])
+        return super().size.plus(train.times(self.count / train.texts))
 
     @contextmanager
     def made(self) -> Iterator[RawTitles]:

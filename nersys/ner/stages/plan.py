@@ -37,17 +37,19 @@ def plan(config: Config, inputs: Inputs, space: Space | None) -> Plan:
         return Plan(inputs.facts, {"pretrain": pretrain})
 
     encoder = tapt or dapt or base
+    texts, precision = _texts(config, inputs, unlabeled), config.resources.precision
     sources = Sources(
-        _texts(config, inputs, unlabeled), encoder, config.vectors, inputs.held_out, base.window, config.seed
+        texts, encoder, config.vectors, inputs.held_out, base.window, config.seed, config.pretrain, precision
     )
     recipes = cast(list[Recipe], [config.train, *(space.recipes() if space else ())])
     needs, student_needs = (Needs.of(r, sources, inputs.dictionaries, unlabeled) for r in (recipes, [config.student]))
-    teachers = SpanTeachers(config.seed, config.resources.precision, data, inputs.schema, base, encoder, needs)
+    teachers = SpanTeachers(config.seed, precision, data, inputs.schema, base, encoder, needs)
     search = Search(teachers, space) if space else None
     folds = SpanFolds(teachers, config.train, search, config.folds)
 
     corpus = _recombined(config, inputs, base, data) or unlabeled
-    labels = SpanLabels(folds, corpus, distill.titles, distill.teachers_per_title, distill.min_prob) if corpus else None
+    most = distill.most_titles(len(inputs.train))
+    labels = SpanLabels(folds, corpus, most, distill.teachers_per_title, distill.min_prob) if corpus else None
     student = SpanStudent(folds, labels, config.student, distill, unlabeled, student_needs)
 
     export = SpanExport(student, config.export.max_loss, config.resources.export_accelerator, config.threshold)

@@ -14,11 +14,12 @@ from nersys.data.decoding import Decoder, learn_decoder
 from nersys.data.scoring import title_counts
 from nersys.data.spans import Ints, Record, SpanTable, are_whole, judged
 from nersys.data.tables import from_table, to_table
+from nersys.machine import Cost, Machine, Size
 from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.config import DistillConfig, Recipe
 from nersys.ner.schema import Schema
 from nersys.ner.stages.data import Data, Shards
-from nersys.ner.stages.vectors import Sources, VectorStage
+from nersys.ner.stages.vectors import Need, Sources
 from nersys.pipeline.context import Context
 from nersys.pipeline.encoder import Encoder
 from nersys.pipeline.keys import Unkeyed
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 # Training scores dev at this threshold whatever the run's own is, so that changing that trains nothing.
 TRAINING_THRESHOLD = 0.45
+_CROP_CHARACTERS = 10
 _SMALL_NETWORK = 5_000_000  # trained weights, at most
 
 
@@ -42,7 +44,7 @@ class Needs:
     """All that some recipes draw on beside the encoder and the labelled titles."""
 
     trains_encoder: Unkeyed[bool]
-    vectors: list[VectorStage]
+    vectors: list[Need]
     dictionaries: WordLists
     unlabeled: Shards | None  # for pseudo-labels
 
@@ -84,6 +86,12 @@ class SpanTeachers(Teachers):
 
     def weights(self, context: Context) -> int:
         return self.needs.weights(context, self.base)
+
+    def sizes(self) -> tuple[Size, Size]:
+        return Size.of([r.text for r in self.data.train]), Size.of([r.text for r in self.data.dev])
+
+    def cost(self, recipe: Recipe, machine: Machine) -> Cost:
+        return recipe.body.cost(machine.layers)
 
     def loader(self, context: Context) -> Callable[[Folder], Network]:
         from nersys.ner.model import SpanModel
@@ -135,6 +143,11 @@ class SpanStudent(Student[SpanFolds]):
     distill: DistillConfig
     unlabeled: Shards | None  # for its vocabulary
     needs: Needs
+
+    def size(self) -> Size:
+        gold = self.folds.teachers.sizes()[0].times(self.distill.gold_repeats)
+        texts, tokens = gold.plus(self.labels.size) if self.labels else gold
+        return Size(texts * (1 + self.distill.crops), tokens + texts * self.distill.crops * _CROP_CHARACTERS)
 
     def weights(self, context: Context) -> int:
         return self.needs.weights(context, self.folds.teachers.base)

@@ -5,14 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from nersys.config.resources import Precision
+from nersys.config.schema import PretrainConfig
+from nersys.machine import Machine, Size
+from nersys.ner.stages.pretraining import Pretraining
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage, Stage
-from nersys.results import CorpusResult, Result
+from nersys.results import Result
 
 if TYPE_CHECKING:
     from nersys.ner.config import VectorsConfig
     from nersys.ner.inputs import RawTitles
+    from nersys.ner.stages.data import Shards
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,13 @@ class Texts:
 
     train_texts: Unkeyed[list[str]]
     train: RawTitles
-    unlabeled: Stage[CorpusResult] | None
+    unlabeled: Shards | None
     titles: int | None
+
+    @property
+    def size(self) -> Size:
+        train = Size.of(self.train_texts)
+        return train.plus(self.unlabeled.size.at_most(self.titles)) if self.unlabeled else train
 
     def read(self, context: Context) -> list[str]:
         corpus = context.corpus(self.unlabeled)
@@ -39,6 +49,8 @@ class Sources:
     held_out: list[str]
     window: int
     seed: int
+    pretrain: PretrainConfig
+    precision: Precision
 
     def word2vec(self, kind: str) -> Word2Vec:
         return Word2Vec(kind, self.texts, self.seed, self.config.epochs)
@@ -56,9 +68,22 @@ class VectorStage(Stage[Result]):
 
 
 @dataclass(frozen=True)
+class BodyPretraining(Pretraining):
+    """MLM of a network other than the encoder."""
+
+    kind: str
+
+
+type Need = VectorStage | BodyPretraining
+
+
+@dataclass(frozen=True)
 class Word2Vec(VectorStage):
     needs_ray = False
     epochs: int
+
+    def seconds(self, machine: Machine) -> float:
+        return machine.fixed(self.epochs * self.texts.size.tokens / 200_000)
 
     def run(self, context: Context) -> Result:
         from nersys.pretrain.vectors import Vectors

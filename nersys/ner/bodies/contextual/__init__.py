@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import builtins
+import random
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
 
+from nersys.machine import Cost, Machine, Size
 from nersys.ner.bodies.base import Body
 from nersys.ner.bodies.ngram import NgramBody
-from nersys.ner.stages.vectors import Sources, VectorStage
+from nersys.ner.stages.vectors import Need, Sources, VectorStage
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage
 from nersys.results import Result
 
 if TYPE_CHECKING:
+    from nersys.cluster.worker import Worker
     from nersys.ner.bodies.network import BodyNetwork
+
+_SAMPLE_CHARACTERS = 16_384  # from which the principal components are found
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,29 @@ class EncoderStates(VectorStage):
     window: int
     dev: Unkeyed[list[str]]  # a title that is not stored is encoded when it is read
 
-    def run(self, context: Context) -> Result:
-        from nersys.ner.bodies.contextual.jobs import learn_projection, store_states
-        from nersys.ner.bodies.contextual.reader import Reader
+    def seconds(self, machine: Machine) -> float:
+        size, cost = Size.of(self.texts.train_texts + self.dev), Cost(frozen_layers=min(self.layer, machine.layers))
+        return machine.fixed(20) + machine.reading(cost, size.plus(Size(0, 2 * _SAMPLE_CHARACTERS))) / machine.workers
 
-        reader, train = Reader(context.encoder(self.encoder), self.layer, context.out), self.texts.train_texts
+    def run(self, context: Context) -> Result:
+        from nersys.ner.bodies.contextual.reader import Reader
+        from nersys.pipeline.states import store_states
+        from nersys.training.device import autocast
+
+        reader, train = (
+            Reader(context.encoder(self.encoder), self.layer, context.out, self.window),
+            self.texts.train_texts,
+        )
+        count = min(len(train), 1 + _SAMPLE_CHARACTERS * len(train) // sum(map(len, train)))
+        sample, components = random.Random(self.seed).sample(train, count), self.components
+
+        def learn_projection(worker: Worker) -> None:
+            with autocast(*worker):
+                reader.learn_projection(sample, components, worker.device)
+
         if not reader.has_projection():
-            job = partial(learn_projection, reader, train, self.window, self.components, self.seed)
-            context.run_job(job, context.resources.share(1, 0))
-        store_states(reader, train + self.dev, self.window, context)
+            context.run_job(learn_projection, context.resources.share(1, 0))
+        store_states(reader, train + self.dev, context)
         return {}
 
 
@@ -56,9 +74,12 @@ class ContextualBody(NgramBody, Body):
     def kind(self) -> str:
         return f"states-{self.layer}-{self.components}"
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def needs(self, sources: Sources) -> list[Need]:
         own = sources.encoder, self.layer, self.components, sources.window, sources.held_out
         return [*super().needs(sources), EncoderStates(self.kind, sources.texts, sources.seed, *own)]
+
+    def cost(self, layers: int) -> Cost:
+        return Cost(super().cost(layers).weights + self.width * self.components, frozen_layers=min(self.layer, layers))
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.contextual.network import ContextualNetwork

@@ -15,7 +15,7 @@ from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.bodies.contextual import ContextualBody
 from nersys.ner.bodies.contextual.reader import Reader
 from nersys.ner.bodies.network import Started
-from nersys.ner.bodies.ngram.network import NgramNetwork
+from nersys.ner.bodies.ngram.network import NgramNetwork, own_ids
 from nersys.nn.pretrained import Pretrained
 
 
@@ -31,10 +31,7 @@ class ContextualNetwork(NgramNetwork):
         own = Tokenizer({char: i for i, char in enumerate(characters, start=1)}, unknown=0)
         super().__init__(config, own, ngrams)
         self.config = config
-        own_ids = torch.zeros(tokenizer.size, dtype=torch.int64)
-        own_ids[tokenizer.encode(characters).ids] = torch.arange(1, own.size)
-        own_ids[tokenizer.unknown] = own.unknown
-        self.register_buffer("own_ids", own_ids)
+        self.register_buffer("own_ids", own_ids(own, tokenizer))
         self.states = nn.Parameter(torch.zeros(config.width, config.components))
 
     @classmethod

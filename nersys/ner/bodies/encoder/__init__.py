@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from nersys.config.node import Rate
+from nersys.machine import Cost
 from nersys.ner.bodies.base import Body
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ class EncoderBody(Body):
     """Units in each direction. Default: half the encoder's width."""
     dropout: Rate = 0.5
     """Dropout before the head."""
+
+    def cost(self, layers: int) -> Cost:
+        return Cost(self.lstm_layers * 24 * (self.lstm_size or 384) ** 2, min(self.layers or layers, layers))
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.encoder.network import EncoderNetwork

@@ -12,7 +12,7 @@ from nersys.ner.bodies.base import Body
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
-    from nersys.ner.stages.vectors import Sources, VectorStage
+    from nersys.ner.stages.vectors import Need, Sources
 
 
 class FlatBody(Body):
@@ -26,7 +26,7 @@ class FlatBody(Body):
     dropout: Rate = 0.2
     """Dropout on the vectors and in each layer."""
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def needs(self, sources: Sources) -> list[Need]:
         return [sources.word2vec("characters")]
 
     def network(self) -> builtins.type[BodyNetwork]:

@@ -12,7 +12,7 @@ from nersys.ner.bodies.base import Body
 
 if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
-    from nersys.ner.stages.vectors import Sources, VectorStage
+    from nersys.ner.stages.vectors import Need, Sources
 
 
 class LatticeBody(Body):
@@ -24,7 +24,7 @@ class LatticeBody(Body):
     dropout: Rate = 0.3
     """Dropout on the vectors and before the head."""
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def needs(self, sources: Sources) -> list[Need]:
         return [sources.word2vec("characters")]
 
     def network(self) -> builtins.type[BodyNetwork]:

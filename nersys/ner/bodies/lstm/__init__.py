@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from nersys.config.node import Rate
 from nersys.config.schema import Optimization
 from nersys.ner.bodies.base import Body
-from nersys.ner.stages.vectors import Sources, VectorStage, Word2Vec
+from nersys.ner.stages.vectors import Need, Sources, VectorStage, Word2Vec
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
 from nersys.results import Result
@@ -70,7 +70,7 @@ class LstmBody(Body):
     dropout: Rate = 0.3
     """Dropout on the vectors and before the head."""
 
-    def needs(self, sources: Sources) -> list[VectorStage]:
+    def needs(self, sources: Sources) -> list[Need]:
         if self.vectors in ("random", "folded", "characters"):
             return [] if self.vectors == "random" else [sources.word2vec(self.vectors)]
         words = sources.word2vec("words")

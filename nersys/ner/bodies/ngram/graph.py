@@ -30,8 +30,8 @@ def _lstm_weights(lstm: BiLstm, name: str) -> np.ndarray:
 def _lstm(lstm: BiLstm, x: Value, batch: Batch, width: int) -> Value:
     weights = [_lstm_weights(lstm, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
     padded = batch.padded(x, np.zeros((1, width), np.float32)).op("Transpose", perm=[1, 0, 2])
-    inputs = *weights[:2], np.concatenate(weights[2:], axis=1), batch.lengths.cast(np.int32)
-    read = padded.op("LSTM", *inputs, direction="bidirectional", hidden_size=width // 2)
+    biases, lengths = np.concatenate(weights[2:], axis=1), batch.lengths.cast(np.int32)
+    read = padded.op("LSTM", *weights[:2], biases, lengths, direction="bidirectional", hidden_size=width // 2)
     return batch.packed(read.op("Transpose", perm=[2, 0, 1, 3]), width)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nersys.data.tokenizer import Tokenizer
+from nersys.data.traditional import with_traditional
 from nersys.ner.bodies.base import Features, WordLists
 from nersys.ner.bodies.convolutional import Convolutional
 from nersys.ner.bodies.network import Started, inherit_characters
@@ -19,11 +21,21 @@ from nersys.nn.embeddings import VECTOR_SCALE
 from nersys.nn.encoder import BiLstm, length_mask
 from nersys.nn.pretrained import Pretrained
 from nersys.pretrain.vectors import Vectors, principal_components
+from nersys.storage import Folder
 
 _CHARACTER_SIZE = 256
 _PRIME = 2**31 - 1
 _MULTIPLIERS = [pow(48271, 5 * place + 3, _PRIME) for place in range(LONGEST)]
 _SLOTS_A_NGRAM = 8
+_WEIGHTS, _VOCABULARY = "weights.safetensors", "characters.json"
+
+
+def own_ids(own: Tokenizer, encoders: Tokenizer) -> Tensor:
+    """For each id of the encoder's tokenizer, that of its character in `own`."""
+    ids = torch.full((encoders.size,), own.unknown)
+    ids[list(encoders.vocabulary.values())] = torch.from_numpy(with_traditional(own).encode([*encoders.vocabulary]).ids)
+    ids[encoders.unknown] = own.unknown
+    return ids
 
 
 class Ngrams(nn.Module):
@@ -98,7 +110,22 @@ class NgramNetwork(Convolutional):
         )
         body.pairs.fill(of_pairs)
         body.words.fill(torch.cat(of_words, dim=1))
+        if config.mlm.epochs and (mlm := features.vectors.get(config.mlm_kind)):
+            body.load_pretrained(tokenizer, mlm)
         return Started(body, tokenizer, lists)
+
+    def save_pretrained(self, tokenizer: Tokenizer, out: Folder) -> None:
+        trained = {name: weight.data for name, weight in self.named_parameters() if weight.requires_grad}
+        out.write(_WEIGHTS, safetensors.torch.save(trained))
+        out.write_json(_VOCABULARY, tokenizer.to_json())
+
+    def load_pretrained(self, tokenizer: Tokenizer, folder: Folder) -> None:
+        """Each fold has a vocabulary of its own, so the characters are matched by name."""
+        weights, theirs = safetensors.torch.load(folder.read(_WEIGHTS)), Tokenizer(**folder.read_json(_VOCABULARY))
+        shared = [(i, theirs.vocabulary[char]) for char, i in tokenizer.vocabulary.items() if char in theirs.vocabulary]
+        ours, rows = map(list, zip((tokenizer.unknown, theirs.unknown), *shared, strict=True))
+        self.characters.weight.data[ours] = weights.pop("characters.weight")[rows]
+        self.load_state_dict(weights, strict=False)
 
     def embed(self, ids: Tensor, lengths: Tensor, inside: Tensor) -> Tensor:
         vectors = torch.cat([self.embedded(self.characters(ids)), self.pairs(ids, inside), self.words(ids, inside)], -1)
