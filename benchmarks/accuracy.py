@@ -34,7 +34,7 @@ def gold_only(run: Path, decoder: Decoder, out: Path) -> SpanModel:
         train, dev = (read_records(str(run / f"data/{name}.jsonl")) for name in ("train", "dev"))
         base = Pretrained(Folder.at(run / "pretrain/base/encoder"))
         texts = [record.text for record in train]
-        model = SpanModel.start(recipe, student.schema, base, texts, features(run, recipe)).to(DEVICE)
+        model = SpanModel.start(recipe, student.schema, base, texts, features(run)).to(DEVICE)
         list(SpanTask(model, gold_shards(model, train), dev, decoder, 0).trainer(DTYPE).run())
         model.save(Folder.at(out))
     return SpanModel.load(Folder.at(out))

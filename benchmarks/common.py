@@ -68,12 +68,10 @@ def vector_kinds(recipe: Recipe) -> list[str]:
     return [stage.kind for stage in recipe.needs(sources)]
 
 
-def features(run: Path, recipe: Recipe) -> Features:
-    """The vectors that `recipe` needs, from a finished run."""
-    return Features(
-        {kind: Folder.at(run / f"pretrain/vectors-{kind}") for kind in vector_kinds(recipe)},
-        encoder=Folder.at(run / "pretrain/base/encoder"),
-    )
+def features(run: Path) -> Features:
+    """The vectors, states and pretrained bodies of a finished run."""
+    folders = {folder.name.removeprefix("vectors-"): Folder.at(folder) for folder in (run / "pretrain").iterdir()}
+    return Features(folders, encoder=Folder.at(run / "pretrain/base/encoder"))
 
 
 def now() -> float:

@@ -20,7 +20,7 @@ from nersys.results import Gain, SearchResult, Setting
 from nersys.storage import Folder
 
 STUDY = "nersys"
-_RANDOM_TRIALS = 6
+_RANDOM_TRIALS = 4
 _FEWEST_FOR_IMPORTANCES, _TRIALS_A_SETTING = 12, 3
 
 

@@ -6,6 +6,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from nersys.errors import NersysError
 from nersys.formats.source import Row, Source
@@ -77,7 +78,11 @@ def _beside(source: Source, own: Sequence[str], others: Sequence[str]) -> Iterat
 
 
 def tags_beside(source: Source) -> Source | None:
-    return next(filter(holds_only_tags, _beside(source, _TITLE_WORDS, _TAG_WORDS)), None)
+    for other in _beside(source, _TITLE_WORDS, _TAG_WORDS):
+        with suppress(NersysError):  # out.xlsx beside in.xlsx is not even text
+            if holds_only_tags(other):
+                return other
+    return None
 
 
 def titles_beside(source: Source) -> Source:

@@ -166,7 +166,7 @@ class Config(RunConfig):
             f"TAPT epochs: {tapt:g}": tapt < full.tapt.epochs,
             f"{self.train.body.type} teachers": not self.train.body.trains_encoder,
             "two-step head": self.train.head.type == "two_step",
-            "no Poly loss": not self.train.poly,
+            "no Poly loss": not any(self.train.poly),
             "no R-Drop": not self.train.rdrop.weight,
             "no AWP": self.train.awp.gate == "never",
         }

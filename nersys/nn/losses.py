@@ -52,7 +52,7 @@ def poly(log_prob: Tensor, epsilons: Sequence[float]) -> Tensor:
     """Poly-N: `-log p + sum of epsilon_j (1 - p)^j`."""
     loss = -log_prob
     for power, epsilon in enumerate(epsilons, start=1):
-        loss = loss + epsilon * (1 - log_prob.exp()) ** power
+        loss = loss + epsilon * (1 - log_prob.exp()) ** power if epsilon else loss
     return loss
 
 

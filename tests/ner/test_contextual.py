@@ -11,8 +11,9 @@ from nersys.ner.model import SpanModel
 from nersys.storage import Folder
 from tests.helpers import NGRAM, PLAIN, SCHEMA, TITLES, recipe, span_task
 
-CPU, TEXTS, KIND = torch.device("cpu"), [record.text for record in TITLES[:48]], "states-1-8"
-RECIPE = recipe(PLAIN, {**NGRAM, "body": {**NGRAM["body"], "type": "contextual", "layer": 1, "components": 8}})
+CPU, TEXTS, KIND = torch.device("cpu"), [record.text for record in TITLES[:48]], "states-1-2-8"
+BODY = {**NGRAM["body"], "type": "contextual", "layer": 1, "stored_layers": [2], "components": 8}
+RECIPE = recipe(PLAIN, {**NGRAM, "body": BODY})
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def folder(pretrained, tmp_path_factory):
     folder = Folder.at(tmp_path_factory.mktemp("states"))
     _, words = (learn_ngrams(TEXTS, unit, 0, folder / "ngrams") for unit in (PAIRS, WORDS))
     encode_words(words, pretrained, CPU, torch.float32).save(folder / "ngrams" / ENCODED)
-    reader = Reader(pretrained, 1, folder / KIND, SCHEMA.window)
+    reader = Reader(pretrained, 2, folder / KIND, [1], SCHEMA.window)
     reader.learn_projection(TEXTS, 8, CPU)
     reader.store("0.parquet", [*TEXTS[:24], "".join(TEXTS[:8])], CPU)
     return folder
@@ -30,19 +31,21 @@ def features_of(folder, encoder):
     return Features({kind: folder / kind for kind in ("ngrams", KIND)}, encoder=encoder)
 
 
-def test_stored_and_fresh_states_are_the_principal_components_of_the_layer(pretrained, folder):
+@pytest.mark.parametrize("layer", [1, 2])
+def test_stored_and_fresh_states_are_the_principal_components_of_the_layer(pretrained, folder, layer):
     tokens, encoder = pretrained.tokenizer().encode(TEXTS), pretrained.masked_lm().base_model.eval()
     first, last = encoder.config.boundary_token_ids
     with torch.no_grad():
         alone = [torch.tensor([[first, *ids, last]]) for ids in np.split(tokens.ids, tokens.starts[1:])]
-        hidden = torch.cat([encoder(ids, output_hidden_states=True).hidden_states[1][0, 1:-1] for ids in alone])
+        hidden = torch.cat([encoder(ids, output_hidden_states=True).hidden_states[layer][0, 1:-1] for ids in alone])
     left, singular, _ = torch.linalg.svd(hidden - hidden.mean(dim=0), full_matrices=False)
     deviations = singular[:8] / len(hidden) ** 0.5
     wanted = left[:, :8] * len(hidden) ** 0.5 * (deviations / deviations.mean()).sqrt() * 0.3
 
     ids = torch.from_numpy(tokens.padded(np.arange(48), np.zeros(48, int), tokens.lengths))
     lengths = torch.from_numpy(tokens.lengths)
-    states, inside = Reader(pretrained, 1, folder / KIND)(ids, lengths), torch.arange(ids.shape[1]) < lengths[:, None]
+    states = Reader(pretrained, 2, folder / KIND, [1])(ids, lengths, layer)
+    inside = torch.arange(ids.shape[1]) < lengths[:, None]
     signs = (states[inside] * wanted).sum(dim=0).sign()
     torch.testing.assert_close(states[inside] * signs, wanted, atol=0.01, rtol=0)
     assert not states[~inside].any()

@@ -30,13 +30,16 @@ class EncoderStates(VectorStage):
     """Of the labelled titles. Those of the others are needed once, so the labellers compute them as they go."""
 
     encoder: AnyStage
-    layer: int
+    layers: list[int]
     components: int
     window: int
     dev: Unkeyed[list[str]]  # a title that is not stored is encoded when it is read
 
     def seconds(self, machine: Machine) -> float:
-        size, cost = Size.of(self.texts.train_texts + self.dev), Cost(frozen_layers=min(self.layer, machine.layers))
+        size, cost = (
+            Size.of(self.texts.train_texts + self.dev),
+            Cost(frozen_layers=min(self.layers[-1], machine.layers)),
+        )
         return machine.fixed(20) + machine.reading(cost, size.plus(Size(0, 2 * _SAMPLE_CHARACTERS))) / machine.workers
 
     def run(self, context: Context) -> Result:
@@ -44,10 +47,8 @@ class EncoderStates(VectorStage):
         from nersys.pipeline.states import store_states
         from nersys.training.device import autocast
 
-        reader, train = (
-            Reader(context.encoder(self.encoder), self.layer, context.out, self.window),
-            self.texts.train_texts,
-        )
+        (*earlier, last), train = self.layers, self.texts.train_texts
+        reader = Reader(context.encoder(self.encoder), last, context.out, earlier, self.window)
         count = min(len(train), 1 + _SAMPLE_CHARACTERS * len(train) // sum(map(len, train)))
         sample, components = random.Random(self.seed).sample(train, count), self.components
 
@@ -67,19 +68,27 @@ class ContextualBody(NgramBody, Body):
     """The `ngram` body, which also reads the frozen encoder's state at each character. For teachers only."""
     layer: PositiveInt = 8
     """The encoder's layer whose states are read, or its last if it has fewer."""
+    stored_layers: list[PositiveInt] = []
+    """More layers whose states are stored from the same pass, for a search to choose among."""
     components: PositiveInt = 256
     """Principal components that are kept of the states, at a byte each."""
 
     @property
+    def layers(self) -> list[int]:
+        return sorted({self.layer, *self.stored_layers})
+
+    @property
     def kind(self) -> str:
-        return f"states-{self.layer}-{self.components}"
+        return "-".join(map(str, ["states", *self.layers, self.components]))
 
     def needs(self, sources: Sources) -> list[Need]:
-        own = sources.encoder, self.layer, self.components, sources.window, sources.held_out
+        own = sources.encoder, self.layers, self.components, sources.window, sources.held_out
         return [*super().needs(sources), EncoderStates(self.kind, sources.texts, sources.seed, *own)]
 
     def cost(self, layers: int) -> Cost:
-        return Cost(super().cost(layers).weights + self.width * self.components, frozen_layers=min(self.layer, layers))
+        return Cost(
+            super().cost(layers).weights + self.width * self.components, frozen_layers=min(self.layers[-1], layers)
+        )
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.contextual.network import ContextualNetwork

@@ -43,10 +43,11 @@ class ContextualNetwork(NgramNetwork):
 
     def attach(self, features: Features) -> None:
         assert features.encoder
-        reader = Reader(Pretrained(features.encoder), self.config.layer, features.vectors[self.config.kind])
+        *earlier, last = self.config.layers
+        reader = Reader(Pretrained(features.encoder), last, features.vectors[self.config.kind], earlier)
         self.reader = features.shared.setdefault(self.config.kind, reader)
 
     def embed(self, ids: Tensor, lengths: Tensor, inside: Tensor) -> Tensor:
-        states = self.dropout(self.reader(ids, lengths))
+        states = self.dropout(self.reader(ids, lengths, self.config.layer))
         weights = self.states[:, : states.shape[-1]]  # a narrow encoder has fewer components than were asked for
         return super().embed(self.own_ids[ids], lengths, inside) + F.linear(states, weights)

@@ -23,6 +23,7 @@ _STEPS_A_DEVIATION = 24  # of int8, which then reaches five deviations of each c
 
 @dataclass
 class Reader(StateCache[str]):
+    earlier: Sequence[int] = ()  # layers below `layer`, whose states come from the same pass
     window: int = 0  # by which titles are cut to be stored
 
     def has_projection(self) -> bool:
@@ -34,16 +35,17 @@ class Reader(StateCache[str]):
 
     @torch.no_grad()
     def _hidden(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        """[characters, the encoder's width], without the padding."""
-        encoder = self._encoder.to(ids.device)
-        hidden: Tensor = encoder(**transformer_inputs(encoder, ids, lengths)).last_hidden_state[:, 1:-1]
-        return hidden[length_mask(ids, lengths)].float()
+        """[layers, characters, the encoder's width], without the padding."""
+        encoder, inside = self._encoder.to(ids.device), length_mask(ids, lengths)
+        states = encoder(**transformer_inputs(encoder, ids, lengths), output_hidden_states=True).hidden_states
+        wanted = (states[min(layer, len(states) - 1)] for layer in (*self.earlier, self.layer))
+        return torch.stack([hidden[:, 1:-1][inside].float() for hidden in wanted])
 
     def _encode(self, ids: Tensor, lengths: Tensor) -> Tensor:
         hidden = self._hidden(ids, lengths)
         mean, basis = (self._projection[name].to(ids.device) for name in ("mean", "basis"))
         with torch.autocast(ids.device.type, enabled=False):
-            return ((hidden - mean) @ basis).round().clamp(-127, 127).to(torch.int8)
+            return ((hidden - mean) @ basis).round().clamp(-127, 127).to(torch.int8).transpose(0, 1).flatten(1)
 
     def _batches(self, texts: Sequence[str], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         tokens = with_traditional(self.pretrained.tokenizer()).encode(texts)
@@ -55,15 +57,17 @@ class Reader(StateCache[str]):
             yield torch.from_numpy(ids).to(device), torch.from_numpy(length[batch]).to(device)
 
     def learn_projection(self, texts: Sequence[str], components: int, device: torch.device) -> None:
-        hidden = torch.cat([self._hidden(*batch) for batch in self._batches(texts, device)]).cpu().double()
-        variances, directions = torch.linalg.eigh(torch.cov(hidden.T, correction=0))
-        deviations = variances.flip(0)[:components].clamp(min=1e-4).sqrt()
+        hidden = torch.cat([self._hidden(*batch) for batch in self._batches(texts, device)], dim=1).cpu().double()
+        mean = hidden.mean(dim=1, keepdim=True)
+        variances, directions = torch.linalg.eigh((hidden - mean).mT @ (hidden - mean) / hidden.shape[1])
+        deviations = variances.flip(1)[:, :components].clamp(min=1e-4).sqrt()
         # A few directions hold most of an encoder's variance, so the others are raised part of the way to them.
-        scales = (deviations / deviations.mean()).sqrt() * VECTOR_SCALE / _STEPS_A_DEVIATION
-        basis = directions.flip(1)[:, :components] / deviations * _STEPS_A_DEVIATION
-        tensors = {"mean": hidden.mean(dim=0), "basis": basis, "scales": scales}
+        scales = (deviations / deviations.mean(dim=1, keepdim=True)).sqrt() * VECTOR_SCALE / _STEPS_A_DEVIATION
+        basis = directions.flip(2)[..., :components] / deviations[:, None] * _STEPS_A_DEVIATION
+        tensors = {"mean": mean, "basis": basis, "scales": scales}
         self.folder.write(_PROJECTION, safetensors.torch.save({k: v.float().contiguous() for k, v in tensors.items()}))
 
-    def __call__(self, ids: Tensor, lengths: Tensor) -> Tensor:
+    def __call__(self, ids: Tensor, lengths: Tensor, layer: int) -> Tensor:
         """[batch, length, components], with zeros for padding."""
-        return self._lookup(ids, lengths) * self._projection["scales"].to(ids.device)
+        scales, place = self._projection["scales"].to(ids.device), [*self.earlier, self.layer].index(layer)
+        return self._lookup(ids, lengths).unflatten(2, scales.shape)[:, :, place] * scales[place]
