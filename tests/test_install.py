@@ -55,9 +55,9 @@ def test_predicting_needs_neither_torch_nor_ray(model_dir, tmp_path):
     assert (refusal.returncode, "light install" in refusal.stderr) == (2, True)
 
 
-def test_serving_needs_no_torch(model_dir, tmp_path, monkeypatch):
+def test_serving_needs_neither(model_dir, tmp_path, monkeypatch):
     command, packages = light_install(tmp_path / "env", "serve")
-    assert "torch" not in packages
+    assert not {"torch", "ray"} & packages
     monkeypatch.chdir(tmp_path)
     with started([command, "serve", model_dir, "--port", port := free_port()], log := tmp_path / "log") as server:
         wait_for(lambda: "Serving on" in log.read_text() or server.poll() is not None)

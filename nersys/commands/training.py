@@ -114,7 +114,8 @@ def fit(
 def demo(
     out: Run = "runs/demo", *, config: Settings = None, overrides: Overrides = None, dry_run: DryRun = False
 ) -> RunResults:
-    """Fit the synthetic sample, and tag a few titles."""
+    """Fit the synthetic sample, tag a few titles, and fill a sheet's columns."""
+    from nersys.commands.customize import fill_sample
     from nersys.inference.predictor import Predictor
     from nersys.sample import SAMPLE
     from nersys.storage import Folder
@@ -132,6 +133,7 @@ def demo(
     if not dry_run:
         titles = (SAMPLE / "show.txt").read_text("utf-8").splitlines()
         show_entities(zip(titles, Predictor.load(Folder.at(out) / "model").predict(titles), strict=True))
+        fill_sample(out)
     return results
 
 

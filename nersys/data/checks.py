@@ -45,7 +45,7 @@ def _stop_short(records: Sequence[Record]) -> bool:
     gaps = Counter[int]()
     for text, spans, *_ in records:
         for span, limit in zip(spans, [*(s.start for s in spans[1:]), len(text)], strict=False):
-            gaps[limit - span.end] += limit == span.end or text[span.end].isalnum()
+            gaps[limit - span.end] += limit == span.end or text[span.end : span.end + 1].isalnum()
     return gaps[0] == 0 and gaps[1] >= max(5, gaps.total() / 4)
 
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from nersys.data.mistakes import KINDS, confusions, mistakes
 from nersys.data.scoring import SpanLists, bootstrap, score, title_counts
-from nersys.data.spans import Record, Span, judged
+from nersys.data.spans import Record, Span, SpanTable, are_whole, judged
+from nersys.data.tradeoff import curves
 from nersys.ner.advice import advise
 from nersys.report import plots
 from nersys.report.pages import MOST_ROWS, Piece, data_section, render_run
 from nersys.report.summary import decimals, score_rows
+from nersys.report.tradeoff import tradeoff_section
 from nersys.results import RunResults
 
 _WORST_TITLES = 20
@@ -58,9 +60,13 @@ def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
     }
 
 
-def run_page(results: RunResults, dev: Sequence[Record], predicted: SpanLists, epochs: float) -> str:
-    """`predicted` is what the exported model finds in `dev`, and `epochs` are the student's."""
-    predicted, facts = judged(dev, predicted), results["data"]
+def run_page(results: RunResults, dev: Sequence[Record], found: SpanTable, labels: Sequence[str], epochs: float) -> str:
+    """`found` is what the exported model finds in `dev`, and `epochs` are the student's."""
+    predicted, facts = judged(dev, found.to_spans(len(dev), labels)), results["data"]
+    known = found[are_whole(dev, labels)[found.row, found.label]]
+    tradeoff = tradeoff_section(curves([record.spans for record in dev], known, labels))
     advice = list(advise(results, bootstrap(title_counts([record.spans for record in dev], predicted)), epochs))
     data = {**data_section(facts["check"]), "warnings": facts["notes"]}
-    return render_run("ner.html", results, advice=advice, accuracy=_accuracy(dev, predicted), data=data)
+    return render_run(
+        "ner.html", results, advice=advice, accuracy=_accuracy(dev, predicted), tradeoff=tradeoff, data=data
+    )

@@ -27,7 +27,7 @@ _STYLE: Any = {
 }
 
 
-def _figure[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concatenate[str, P], Markup]:
+def plotted[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concatenate[str, P], Markup]:
     """Turn a function that draws on axes into one that takes a title and gives SVG."""
 
     @wraps(draw)
@@ -43,18 +43,18 @@ def _figure[**P](draw: Callable[Concatenate[Axes, P], None]) -> Callable[Concate
     return render
 
 
-def _short(name: str) -> str:
+def shortened(name: str) -> str:
     return name if len(name) <= 24 else f"{name[:23]}…"
 
 
 def _rows(axes: Axes, names: Sequence[str]) -> None:
     """One row for each name, from the top, in a figure as tall as they need."""
-    axes.set_yticks(range(len(names)), [_short(name) for name in names])
+    axes.set_yticks(range(len(names)), [shortened(name) for name in names])
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     axes.figure.set_figheight(max(3.0, 0.8 + 0.16 * len(names)))  # type: ignore[union-attr]
 
 
-@_figure
+@plotted
 def histograms(axes: Axes, counts: Mapping[str, Mapping[Any, int]], unit: str) -> None:
     longest = max((int(length) for histogram in counts.values() for length in histogram), default=1)
     step = longest // 150 + 1
@@ -67,7 +67,7 @@ def histograms(axes: Axes, counts: Mapping[str, Mapping[Any, int]], unit: str) -
         axes.legend()
 
 
-@_figure
+@plotted
 def bars(axes: Axes, values: Mapping[str, float], unit: str, pattern: str = "{:,.0f}") -> None:
     axes.bar_label(axes.barh(range(len(values)), [*values.values()]), fmt=pattern, padding=2, fontsize=8)
     axes.set_xlabel(unit)
@@ -75,7 +75,7 @@ def bars(axes: Axes, values: Mapping[str, float], unit: str, pattern: str = "{:,
     _rows(axes, list(values))
 
 
-@_figure
+@plotted
 def curves(axes: Axes, histories: Mapping[str, Sequence[Mapping[str, float]]], metric: str) -> None:
     for name, history in histories.items():
         axes.plot([point["step"] for point in history], [point[metric] for point in history], ".-", label=name)
@@ -83,7 +83,7 @@ def curves(axes: Axes, histories: Mapping[str, Sequence[Mapping[str, float]]], m
     axes.legend()
 
 
-@_figure
+@plotted
 def intervals(axes: Axes, values: Mapping[str, Sequence[float]]) -> None:
     """Each value is a score, then the two ends of its interval."""
     for i, (value, low, high) in enumerate(values.values()):
@@ -94,7 +94,7 @@ def intervals(axes: Axes, values: Mapping[str, Sequence[float]]) -> None:
     _rows(axes, list(values))
 
 
-@_figure
+@plotted
 def search_history(axes: Axes, trials: Sequence[Mapping[str, Any]]) -> None:
     for state, marker, name in (("COMPLETE", "o", "complete"), ("PRUNED", "x", "stopped early")):
         if chosen := [trial for trial in trials if trial["state"] == state]:
@@ -106,7 +106,7 @@ def search_history(axes: Axes, trials: Sequence[Mapping[str, Any]]) -> None:
     axes.legend()
 
 
-@_figure
+@plotted
 def roc_curves(axes: Axes, rates: Mapping[str, Any]) -> None:
     for name, (false, true) in rates.items():
         axes.plot(false, true, label=name)

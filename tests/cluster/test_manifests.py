@@ -15,6 +15,7 @@ from nersys.config.loading import PACKAGE, read_yaml
 
 ROOT = PACKAGE.parent
 RAY = re.search(r"^ray==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
+MINOR = (ROOT / ".python-version").read_text().strip().removeprefix("3.")
 TEXT, COUNT, FLAG = ({"type": kind} for kind in ("string", "integer", "boolean"))
 
 
@@ -91,11 +92,14 @@ def test_it_mounts_what_an_install_needs_and_leaves_the_token_to_ray(launcher):
     assert _ships_local_auth_token(launcher)
 
 
-def test_the_image_has_our_ray_and_copies_what_an_install_needs():
-    lines = [line.split() for line in (ROOT / "docker/node.Dockerfile").read_text().splitlines() if line]
-    assert [words[1] for words in lines if words[0] == "FROM"] == [f"rayproject/ray:{RAY}-py314-gpu"]
-    copied = {name for words in lines if words[0] == "COPY" for name in words[2:-1]}
-    assert copied >= needed_to_install()
+@pytest.mark.parametrize(
+    ("name", "base"), [("node", f"rayproject/ray:{RAY}-py3{MINOR}-gpu"), ("serve", f"python:3.{MINOR}-slim")]
+)
+def test_each_image_has_our_versions_and_copies_what_an_install_needs(name, base):
+    lines = [line.split() for line in (ROOT / f"docker/{name}.Dockerfile").read_text().splitlines() if line]
+    assert [words[1] for words in lines if words[0] == "FROM"] == [base]
+    copied = {name for words in lines if words[0] == "COPY" for name in words[1:-1] if not name.startswith("--")}
+    assert copied >= needed_to_install() | ({"requirements"} if name == "serve" else set())
     assert all(Path(ROOT, name).exists() for name in copied)
 
 

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from nersys.cli.main import main
+from nersys.data.checks import Contents, check
+from nersys.data.spans import Record, Span
 from tests.formats.helpers import lines, save
 
 TITLES = ["松风羊毛围巾女", "远山陶瓷茶杯带盖", "松风棉袜三双装"]
@@ -68,3 +70,8 @@ IMPLAUSIBLE = {
 def test_implausible_results_are_named(run, sign):
     (found,) = json.loads(run("check", "a.jsonl", IMPLAUSIBLE[sign], "--json")[1])["files"][0]["implausible"]
     assert sign in found
+
+
+def test_an_entity_inside_one_that_ends_the_title_is_counted():
+    nested = Record("华为手机", (Span(0, 4, "goods"), Span(2, 4, "kind"), Span(3, 4, "part")))
+    assert check({"train": Contents([nested], {})})["files"][0]["overlapping_entities"] > 0

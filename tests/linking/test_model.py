@@ -203,3 +203,11 @@ def test_importance_finds_the_largest_weights():
     noise = tolerated_noise(lambda added: torch.einsum("w,dwh->dh", weights, added), 5, 64, scale=1.0)
     assert set(noise.argsort()[:2].tolist()) == {1, 3}
     assert noise.argmax() == 2
+    # Gradient descent on the objective itself, whose expectation is known for a linear function.
+    logs = torch.zeros(5, requires_grad=True)
+    optimizer = torch.optim.Adam([logs], lr=0.05)
+    for _ in range(400):
+        optimizer.zero_grad()
+        ((weights * logs.exp()).square().sum() / weights.square().sum() - 0.1 * logs.mean()).backward()
+        optimizer.step()
+    torch.testing.assert_close(noise, logs.detach().exp(), rtol=0.15, atol=0)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from nersys.data.checks import Contents, check
-from nersys.data.spans import Record, Span
+from nersys.data.spans import Record, Span, SpanTable
 from nersys.ner.report import run_page
 from nersys.report.pages import check_page
 from tests.processes import open_in_browser
@@ -30,7 +30,12 @@ def results():
     }
 
 
-PAGES = {"check": lambda: check_page(FOUND), "run": lambda: run_page(results(), DEV, [[Span(0, 2, "产品")]], 6)}
+PREDICTED = [DEV[0]._replace(spans=(Span(0, 2, "产品"),))]
+LABELS = sorted({span.label for record in DEV + PREDICTED for span in record.spans})
+PAGES = {
+    "check": lambda: check_page(FOUND),
+    "run": lambda: run_page(results(), DEV, SpanTable.from_records(PREDICTED, LABELS), LABELS, 6),
+}
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -103,5 +103,13 @@ def test_replicas_share_metrics_change_models_and_are_replaced_when_they_die(mod
         wait_for(lambda: metrics(server)["nersys_model_replicas", health(server)["model"]] == 2, 60)
 
 
-def test_the_page_shows_entities(server, tmp_path):
-    assert "华为<small>brand</small></mark>" in open_in_browser(server.url, tmp_path)
+def test_a_customized_model_gives_its_attributes_in_replies_and_on_the_page(model_dir, tmp_path):
+    (tmp_path / "brands.csv").write_text("<i>Huawei</i>,华为\n", "utf-8")
+    (tmp_path / "attributes.yaml").write_text("maker: {type: brand, values: brands.csv, single: true}")
+    nersys.customize(model_dir, tmp_path / "attributes.yaml", tmp_path / "model")
+    with served(tmp_path / "model", tmp_path) as server:
+        [result] = request(f"{server.url}/predict", {"texts": ["华为手机"]})[1]["results"]
+        assert result["attributes"] == {"maker": "<i>Huawei</i>"}
+        page = open_in_browser(server.url, tmp_path)
+    assert "华为<small>brand: &lt;i&gt;Huawei&lt;/i&gt;</small></mark>" in page
+    assert "<dt>maker</dt><dd>&lt;i&gt;Huawei&lt;/i&gt;</dd>" in page

@@ -80,5 +80,6 @@ class SpanReport(Report[SpanExport]):
         from nersys.inference.predictor import Predictor
         from nersys.ner.report import run_page
 
-        dev, epochs = self.export.dev, self.export.student.recipe.epochs
-        return run_page(results, dev, Predictor.load(model, "cpu").spans(record.text for record in dev), epochs)
+        dev, predictor = self.export.dev, Predictor.load(model, "cpu")
+        found = predictor.find([record.text for record in dev])
+        return run_page(results, dev, found, predictor.labels, self.export.student.recipe.epochs)
