@@ -9,7 +9,7 @@ import torch
 
 import nersys
 from benchmarks import bert_peer
-from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, paired, parser, report
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, paired, parser, report, unlabeled_in
 from nersys.data.decoding import Decoder
 from nersys.data.scoring import title_counts
 from nersys.formats.reading import read_records
@@ -48,9 +48,9 @@ def main() -> None:
     arguments.add_argument("--no-peer", action="store_true", help="leave out BERT-base, which takes hours on a CPU")
     args = arguments.parse_args()
     files = {split: args.data / f"{split}{args.suffix}.txt" for split in ("dev", "test")}
-    unlabeled, run = args.data / "unlabeled.txt", args.work / args.preset
+    run = args.work / args.preset
     if not (run / "summary.json").exists():
-        given = {"dev": files["dev"], "unlabeled": unlabeled if unlabeled.exists() else None}
+        given = {"dev": files["dev"], "unlabeled": unlabeled_in(args.data)}
         precision = {"resources.precision": RESOURCES.precision}
         nersys.fit(args.data / "train.txt", run, preset=args.preset, overrides=precision, **given)
     decoder = Decoder(read_description(Folder.at(run / "model"))["decoder"]["threshold"])

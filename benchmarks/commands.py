@@ -10,13 +10,13 @@ from nersys.formats.reading import read_records
 from nersys.formats.source import Row
 from nersys.formats.writing import write_rows
 
-TINY, LARGE = 10, 50_000
+TINY, LARGE = 10, 80_000
 
 
 def write_inputs(data: Path, count: int, folder: Path) -> None:
     records, texts = read_records(str(data / "train.txt")), titles(data, count)
     folder.mkdir(exist_ok=True)
-    write_rows((Row(*records[i % len(records)]) for i in range(count)), str(folder / "labelled.txt"))
+    write_rows((Row.of(records[i % len(records)]) for i in range(count)), str(folder / "labelled.txt"))
     (folder / "titles.txt").write_text("\n".join(texts), "utf-8")
     (folder / "long.txt").write_text(f"{''.join(texts)[: max(count, 1000)]}\n" * 10, "utf-8")
     words = {record.text[start:end] for record in records[:count] for start, end, _ in record.spans}

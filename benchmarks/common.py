@@ -49,9 +49,13 @@ def parser(
     return arguments
 
 
+def unlabeled_in(data: Path) -> Path | None:
+    return next(data.glob("unlabeled.txt*"), None)
+
+
 def titles(data: Path, count: int) -> list[str]:
     """Unlabelled titles where there are any, repeated if there are too few."""
-    file = next(path for path in (data / "unlabeled.txt", data / "train.txt") if path.exists())
+    file = unlabeled_in(data) or data / "train.txt"
     texts = [row.text for row in read_rows(str(file)) if row.text]
     return (texts * -(-count // len(texts)))[:count]
 

@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import nersys
-from benchmarks.common import paired, parser, report, seconds, whole_process
+from benchmarks.common import paired, parser, report, seconds, unlabeled_in, whole_process
 from nersys.config.loading import parse_override
 from nersys.data.scoring import title_counts
-from nersys.data.spans import Record
 from nersys.formats.reading import read_records
 from nersys.formats.wordlists import read_words
 from nersys.labels.matching import Matcher
 
-SOURCE_TITLES, TIMED_TITLES = 1000, 300_000
+TIMED_TITLES = 300_000
 BASELINE = "The lists without one-character words"
-
-
-def lists_from(records: Sequence[Record], folder: Path) -> dict[str, Path]:
-    """Each entity of `records`, in the list of its commonest type."""
-    types: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, spans, *_ in records:
-        for start, end, label in spans:
-            types[text[start:end]][label] += 1
-    files = {label: folder / f"{label}.txt" for label in sorted({label for found in types.values() for label in found})}
-    for label, file in files.items():
-        file.write_text("".join(f"{word}\n" for word, n in types.items() if n.most_common(1)[0][0] == label), "utf-8")
-    return files
 
 
 def speed(texts: Sequence[str], lists: dict[str, Path], work: Path) -> None:
@@ -45,8 +31,10 @@ def speed(texts: Sequence[str], lists: dict[str, Path], work: Path) -> None:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--dict", action="append", default=[], help="TYPE=FILE, in place of lists made from train")
-    arguments.add_argument("--preset", default="quick")
+    arguments.add_argument(
+        "--dict", action="append", default=[], help="TYPE=FILE, in place of the files DATA/lists/TYPE.txt"
+    )
+    arguments.add_argument("--preset", default="cpu")
     arguments.add_argument("--set", action="append", default=[], help="as for `nersys fit`")
     arguments.add_argument("--suffix", default="", help="of the dev and test files, such as _unseen")
     arguments.add_argument("--final", action="store_true", help="score test as well as dev")
@@ -55,14 +43,20 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     train = read_records(str(args.data / "train.txt"))
     lists = {label: Path(file) for label, _, file in (pair.partition("=") for pair in args.dict)}
-    texts = [record.text for record in train[0 if lists else SOURCE_TITLES :]]
-    lists = lists or lists_from(train[:SOURCE_TITLES], args.work)
+    lists = lists or {file.stem: file for file in sorted(args.data.glob("lists/*.txt"))}
+    texts = [record.text for record in train]
     if args.speed:
         return speed(texts, lists, args.work)
     (titles := args.work / "titles.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
     overrides = dict(map(parse_override, args.set))
     nersys.label(titles, args.work / "labelled.jsonl", lists=lists)
-    nersys.fit(args.work / "labelled.jsonl", args.work / "run", preset=args.preset, overrides=overrides)
+    nersys.fit(
+        args.work / "labelled.jsonl",
+        args.work / "run",
+        unlabeled=unlabeled_in(args.data),
+        preset=args.preset,
+        overrides=overrides,
+    )
     words = [(label, read_words(str(file))) for label, file in lists.items()]
     systems = {
         "The lists alone": Matcher(words).spans,

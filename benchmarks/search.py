@@ -1,24 +1,25 @@
-"""The search against Optuna with no pruning and a new process a trial. Both run the same trials on the same cores."""
+"""From a poor recipe, the search against plain Optuna: TPE in one process, with whole trials and no pruning."""
 
 from __future__ import annotations
 
-import multiprocessing
+import statistics
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import optuna
+import psutil
 
-from benchmarks.common import RESOURCES, encoder, features, now, parser, report
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, parser, report
 from nersys.cluster.events import open_mailbox
 from nersys.cluster.finetuning import Setup
-from nersys.cluster.resources import Resources, Slot
+from nersys.cluster.resources import Resources
 from nersys.cluster.runtime import connect
 from nersys.cluster.search import search
-from nersys.cluster.study import Study
-from nersys.cluster.worker import set_up_worker
+from nersys.cluster.study import Study, distribution
+from nersys.cluster.worker import Worker
 from nersys.config.loading import override, preset_config
 from nersys.config.space import Space
 from nersys.data.decoding import Decoder
@@ -26,65 +27,67 @@ from nersys.formats.reading import read_records
 from nersys.ner.config import Config
 from nersys.ner.schema import Schema
 from nersys.ner.task import teacher_task
+from nersys.nn.pretrained import Pretrained
+from nersys.pipeline.teachers import trial_config
 from nersys.storage import Folder
+from nersys.training.device import keep_freed_memory
+
+POOR = {"train.lr": 1e-4, "train.body.dropout": 0.5, "train.rdrop.weight": 10.0}
 
 
-def full_trial(config: Config, setup: Setup, slot: Slot, params: dict[str, Any]) -> float:
-    worker, recipe = set_up_worker(slot), override(config, params).train
-    task = setup.task(worker, recipe, setup.train)
-    return max(scores["f1"] for scores in task.trainer(worker.dtype).run() if scores)
+def cpu_seconds() -> float:
+    """Of this process and all that it has started, Ray's own among them."""
+    return sum(sum(process.cpu_times()[:4]) for process in [psutil.Process(), *psutil.Process().children(True)])
+
+
+def whole_trial(config: Config, setup: Setup, params: dict[str, Any]) -> float:
+    recipe = override(config, {**params, "train.evaluations": 1}).train
+    return list(setup.task(Worker(DEVICE, DTYPE), recipe, setup.train).trainer(DTYPE).run())[-1]["f1"]
+
+
+def with_nersys(config: Config, setup: Setup) -> tuple[dict[str, Any], float]:
+    """The winner's settings, and the CPU seconds, which include Ray's start."""
+    started = cpu_seconds()
+    with tempfile.TemporaryDirectory() as scratch, connect():
+        study = Study(Space.load(config), Folder.at(scratch), setup.seed)
+        slot = Resources.of_cluster(RESOURCES).share(config.tune.trials, 0)
+        search(study, trial_config(config, 1), replace(setup, reporter=open_mailbox()), slot)
+        return study.verdict()["params"], cpu_seconds() - started
+
+
+def with_optuna(config: Config, setup: Setup) -> tuple[dict[str, Any], float]:
+    started = time.process_time()
+    space = {key: distribution(dimension) for key, dimension in Space.load(config).dimensions.items()}
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=setup.seed))
+    for _ in range(config.tune.trials):
+        trial = study.ask(space)
+        study.tell(trial, whole_trial(config, setup, trial.params))
+    return study.best_params, time.process_time() - started
 
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--preset", default="cpu", help="its vectors come from benchmarks.accuracy's run")
-    arguments.add_argument("--trials", type=int, default=12)
-    arguments.add_argument("--titles", type=int, default=1000)
+    arguments.add_argument("--seeds", type=int, default=3)
     args = arguments.parse_args()
-    config = override(
-        preset_config(args.preset, Config()), {"tune.trials": args.trials, "train.evaluations": 8, "train.epochs": 2}
-    )
-    train, dev = (
-        read_records(str(args.data / "train.txt"))[: args.titles],
-        read_records(str(args.data / "dev.txt"))[:250],
-    )
+    keep_freed_memory()
+    config, shared = override(preset_config("cpu", Config()), POOR), features(args.work / "cpu")
+    train, dev = (read_records(str(args.data / f"{name}.txt")) for name in ("train", "dev"))
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
-    vectors = features(args.work / args.preset, config.train)
-    pretrained, started = encoder(args.work, config.encoder.layers), now()
-    with tempfile.TemporaryDirectory() as scratch, connect():  # Ray's start-up counts against nersys
-        setup = Setup(
-            partial(teacher_task, schema, Decoder(config.threshold), vectors),
-            [pretrained],
-            train,
-            dev,
-            config.seed,
-            config.resources.checkpoint_minutes,
-            open_mailbox(),
-        )
-        slot = Resources.of_cluster(RESOURCES).share(args.trials, 0)
-        study = Study(Space.load(config), Folder.at(scratch), config.seed)
-        search(study, config, setup, slot)
-        best = max(trial.f1 for trial in study.trials.values() if trial.state == "COMPLETE")
-        ours, started = now() - started, now()
-
-    run, peer = (
-        partial(full_trial, config, replace(setup, reporter=None), slot),
-        optuna.create_study(direction="maximize"),
-    )
-    with ProcessPoolExecutor(slot.parallel, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-
-        def objective(trial: optuna.Trial) -> float:
-            return pool.submit(run, study.trials[trial.number].params).result()
-
-        peer.optimize(objective, args.trials, n_jobs=slot.parallel)
-    theirs, pruned = now() - started, sum(trial.state == "PRUNED" for trial in study.trials.values())
-    report(
-        [
-            ["System", "Seconds", "Share of the peer's time", "Pruned", "Best dev F1"],
-            ["nersys", f"{ours:.0f}", f"{ours / theirs:.2f}", str(pruned), f"{100 * best:.2f}"],
-            ["Optuna", f"{theirs:.0f}", "1.00", "0", f"{100 * peer.best_value:.2f}"],
-        ]
-    )
+    teacher = partial(teacher_task, schema, Decoder(config.threshold), shared)
+    systems = {"The poor recipe": lambda *_: ({}, 0.0), "Optuna": with_optuna, "nersys": with_nersys}
+    rows = [["", "Dev F1 of the winner, trained anew", "Each seed", "CPU seconds"]]
+    for name, system in systems.items():
+        scores, times = [], []
+        for seed in range(args.seeds):
+            setup = Setup(teacher, [Pretrained(shared.encoder)], train[: config.tune.titles], dev, seed, 5, None)
+            params, took = system(config, setup)
+            # With another seed, or the luck that made a trial the best would count for its recipe.
+            scores.append(100 * whole_trial(config, replace(setup, seed=seed + 100), params))
+            times.append(took)
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        rows.append([name, f"{statistics.mean(scores):.1f}", each, f"{statistics.mean(times):.0f}"])
+        print(*rows[-1], flush=True)
+    report(rows)
 
 
 if __name__ == "__main__":

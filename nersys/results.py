@@ -31,6 +31,10 @@ class CorpusResult(Result):
     shards: dict[str, int]  # the titles in each Parquet file
 
 
+class VectorsResult(Result):
+    history: History
+
+
 class PretrainResult(Result):
     mlm_loss_before: float
     mlm_loss: float

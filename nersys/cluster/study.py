@@ -39,7 +39,7 @@ class Trial:
         return max((scores["f1"] for scores in self.history), default=0.0)
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def distribution(dimension: Dimension) -> BaseDistribution:
     if dimension.choices:
         return CategoricalDistribution(dimension.choices)
     low, high = dimension.extremes
@@ -51,7 +51,7 @@ class Study:
     def __init__(self, space: Space, folder: Folder, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space, self.folder, self.seed = space, folder, seed
-        self.distributions = {key: _distribution(dimension) for key, dimension in space.dimensions.items()}
+        self.distributions = {key: distribution(dimension) for key, dimension in space.dimensions.items()}
         saved = folder / "trials"
         trials = (Trial(**saved.read_json(name)) for name in saved.names() if name.endswith(".json"))
         self.trials = {trial.number: trial for trial in trials}

@@ -64,22 +64,22 @@ class Teachers(ABC):
         """What opens a saved one on a worker."""
 
 
+def trial_config[C: RunConfig](config: C, share: float) -> C:
+    """For trials on that share of the titles."""
+    epochs, min_steps = config.tune.epochs or config.train.epochs, int(config.train.min_steps * share)
+    return override(config, {"train": {"epochs": epochs, "min_steps": min_steps}})
+
+
 @dataclass(frozen=True)
 class Search(Stage[SearchResult]):
     name = "tune"
     teachers: Teachers
     space: Space
 
-    def _shortened(self, share: float) -> RunConfig:
-        """The config of a trial on that share of the titles."""
-        config = self.space.config
-        epochs, min_steps = config.tune.epochs or config.train.epochs, int(config.train.min_steps * share)
-        return override(config, {"train": {"epochs": epochs, "min_steps": min_steps}})
-
     def seconds(self, machine: Machine) -> float:
         tune, whole = self.space.config.tune, self.teachers.sizes()[0]
         train = whole.at_most(tune.titles)
-        trial = self.teachers.seconds(self._shortened(train.texts / whole.texts).train, train, machine)
+        trial = self.teachers.seconds(trial_config(self.space.config, train.texts / whole.texts).train, train, machine)
         return machine.fixed(15) + trial * max(1, _UNPRUNED * tune.trials / machine.workers)
 
     def run(self, context: Context) -> SearchResult:
@@ -88,7 +88,7 @@ class Search(Stage[SearchResult]):
 
         setup, config, seed = self.teachers.setup(context), self.space.config, self.teachers.seed
         chosen = shuffled_ranks(setup.train, seed) < (config.tune.titles or len(setup.train))
-        short = self._shortened(float(chosen.mean()))
+        short = trial_config(config, float(chosen.mean()))
         subset = replace(setup, train=[setup.train[i] for i in np.flatnonzero(chosen).tolist()])
         study = Study(self.space, context.out, seed)
         with context.progress(config.tune.trials):

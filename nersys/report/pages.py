@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jinja2
 from markupsafe import Markup
 
 from nersys.report import plots
 from nersys.report.summary import check_rows, comparison_rows, search_line, summary_rows
-from nersys.results import RunResults, SearchResult
+from nersys.results import PretrainResult, Result, RunResults, SearchResult
 
 MOST_ROWS = 80  # in a plot of types
 TEMPLATES = jinja2.Environment(
@@ -53,8 +53,11 @@ def explanation_page(explanations: Sequence[tuple[str, str, Sequence[tuple[str, 
 
 
 def _curves(results: RunResults) -> list[Markup]:
-    phases = {"DAPT": results.get("pretrain/dapt"), "TAPT": results.get("pretrain/tapt")}
-    mlm = {name: [{"step": 0, "mlm_loss": r["mlm_loss_before"]}, *r["history"]] for name, r in phases.items() if r}
+    phases = {name: cast(PretrainResult, own) for name, own in results.items() if "mlm_loss" in cast(Result, own)}
+    mlm = {
+        name.removeprefix("pretrain/"): [{"step": 0, "mlm_loss": phase["mlm_loss_before"]}, *phase["history"]]
+        for name, phase in phases.items()
+    }
     folds = {f"fold-{i}": fold["history"] for i, fold in enumerate(results["folds"]["folds"])}
     student = {"student": results["student"]["history"]}
     return [

@@ -73,7 +73,7 @@ class Trainer:
         return self.state.steps or self.planned
 
     def _pace(self, seconds_a_step: float) -> None:
-        if self.deadline and self.state.step < _SETTLED * self.steps:
+        if self.deadline is not None and self.state.step < _SETTLED * self.steps:
             fitting = self.state.step + (self.deadline - time.time()) / seconds_a_step
             fewest = max(_FEWEST * self.planned, self.state.step / _SETTLED + self.config.evaluations)
             self.state.steps = agreed(math.ceil(max(fewest, min(fitting, _MOST * self.planned))))

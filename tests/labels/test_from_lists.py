@@ -8,6 +8,7 @@ import yaml
 import nersys
 from nersys.config.loading import override
 from nersys.data.spans import Record, Span, SpanTable
+from nersys.errors import NersysError
 from nersys.formats.reading import read_records
 from nersys.formats.source import Row
 from nersys.labels.choosing import choose
@@ -59,7 +60,7 @@ def test_with_no_gold_there_is_no_search_and_scores_are_agreement(first, cli):
     assert results["pretrain/vectors-elmo"]["history"] and not list(out.rglob("round-1"))
     assert results["folds"]["folds"][0]["steps"] > 8 * -(-135 // 16)  # pseudo-labelled titles have joined
     assert "agreement with the lists" in (out / "report.html").read_text("utf-8")
-    assert "Only word lists labelled" in cli("clean", out)[2]
+    assert "only partly labelled" in cli("clean", out)[2]
 
 
 def test_suggestions_are_new_prefilled_and_not_yet_labels(first, files, cli, tmp_path):
@@ -70,7 +71,8 @@ def test_suggestions_are_new_prefilled_and_not_yet_labels(first, files, cli, tmp
     assert any(line["label"] for line in chosen)
     assert cli(*command, "--to", "label-studio", "--out", tmp_path / "tasks.json")[0] == 0
     assert all(task["predictions"] for task in json.loads((tmp_path / "tasks.json").read_text("utf-8")))
-    assert read_records(str(tmp_path / "tasks.json")) == []
+    with pytest.raises(NersysError, match="5 tasks have no annotation"):
+        read_records(str(tmp_path / "tasks.json"))
 
 
 def test_retraining_reuses_the_encoder_learns_new_types_and_compares(first, second, cli):

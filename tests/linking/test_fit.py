@@ -1,8 +1,6 @@
 import json
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 
 import pytest
 import yaml
@@ -17,7 +15,8 @@ from nersys.linking.config import LinkConfig
 from nersys.linking.inputs import load_link_inputs
 from nersys.storage import Folder
 from tests.linking.world import ENTRIES, TINY, document, make_documents, write_documents, write_lines
-from tests.processes import free_port, open_in_browser
+from tests.processes import open_in_browser
+from tests.serving.client import request, served
 
 TRAIN, TEST = make_documents(400, seed=1), make_documents(40, seed=2)
 MISLABELLED = document("男士白色黑色热卖华为手机", ("华为", "NIL_Home"))
@@ -27,7 +26,8 @@ MISLABELLED = document("男士白色黑色热卖华为手机", ("华为", "NIL_H
 def inputs(tiny_encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("link")
     recipe = {**TINY, "min_steps": 0, "epochs": 10, "batch_size": 16}
-    settings = {"encoder.name": tiny_encoder, "other_encoders": [tiny_encoder], "train": recipe, "student": recipe}
+    settings = {"encoder.name": tiny_encoder, "other_encoders": [tiny_encoder], "student": recipe}
+    settings |= {"train": recipe, "train.reader.frozen_layers": 1}
     (folder / "config.yaml").write_text(yaml.safe_dump({**settings, "folds": 2, "tune": {"trials": 2, "titles": 40}}))
     unlabelled = [d._replace(spans=(Span(*d.spans[0][:2], "?"),)) for d in make_documents(60, seed=3)]
     return {
@@ -94,21 +94,15 @@ def test_the_deciding_word_explains_a_link(run, cli, tmp_path):
 
 
 def test_serving_a_linker(run, tmp_path):
-    from nersys.cluster.resources import Resources
-    from nersys.cluster.serving import pack, serving
-
-    port, records = free_port(), [duel_record(d) for d in TEST[:5]]
-    resources = Resources.of_cluster(LinkConfig().resources)
-
-    def post(texts):
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/predict", json.dumps({"texts": texts}).encode()) as reply:
-            return json.load(reply)["results"]
-
-    with serving(pack(Folder.at(run[0] / "model"), None, None), "127.0.0.1", port, 1, 16, resources):
-        assert post(records) == nersys.load(run[0] / "model").predict(records)
-        with pytest.raises(urllib.error.HTTPError, match="422"):
-            post([{"text": "华为", "mention_data": [{"mention": "小米", "offset": 0}]}])
-        assert "华为<small>" in open_in_browser(f"http://127.0.0.1:{port}", tmp_path)
+    records, wrong = (
+        [duel_record(d) for d in TEST[:5]],
+        {"text": "华为", "mention_data": [{"mention": "小米", "offset": 0}]},
+    )
+    with served(run[0] / "model", tmp_path) as server:
+        reply = request(f"{server.url}/predict", {"texts": records})[1]
+        assert reply["results"] == nersys.load(run[0] / "model").predict(records)
+        assert request(f"{server.url}/predict", {"texts": [wrong]})[0] == 422
+        assert "华为<small>" in open_in_browser(server.url, tmp_path)
 
 
 def test_ids_that_the_kb_lacks_or_repeats_are_counted(inputs, tmp_path):

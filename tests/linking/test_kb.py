@@ -115,14 +115,18 @@ def test_a_stored_kb_keeps_its_index_until_it_is_built_again(tmp_path, monkeypat
 
 
 def test_near_names_equal_a_plain_search():
-    def forms(word):
-        return {word, *(word[:i] + word[i + 1 :] for i in range(len(word)) if len(word) > 3)}
+    def edits(word):
+        cuts = [(word[:i], word[i:]) for i in range(len(word) + 1)]
+        changed = {a + new + b[skip:] for a, b in cuts for new in ["", *"甲乙丙"] for skip in (0, 1)}
+        swapped = {a + b[1::-1] + b[2:] for a, b in cuts}
+        return {other for other in changed | swapped if max(len(word), len(other)) > 3}
 
+    assert not KnowledgeBase.build([Entry("1", "Maple")]).near("apple", 3)
     rng = random.Random(0)
     words = sorted({"".join(rng.choices("甲乙丙", k=rng.randint(2, 6))) for _ in range(200)})
     kb = KnowledgeBase.build([Entry(word, word) for word in words[::2]])
     for word in words[1::2]:
-        assert {entry.id for entry in kb.near(word, 999)} == {name for name in words[::2] if forms(name) & forms(word)}
+        assert {entry.id for entry in kb.near(word, 999)} == edits(word) & set(words[::2])
 
 
 def test_an_example_sees_no_prior_or_alias_from_its_own_label_or_its_copies():

@@ -1,18 +1,22 @@
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import nersys
+from nersys.config.loading import override
 from nersys.data.spans import Span
 from nersys.errors import NersysError
 from nersys.inference.linking.documents import Document, certain
 from nersys.inference.linking.linker import Linker
 from nersys.inference.linking.mentions import duel_record
+from nersys.linking.config import LinkConfig
 from nersys.linking.examples import LinkExamples, kb_examples
 from nersys.linking.export import export, fp32_graphs
+from nersys.linking.frozen import FrozenLayers
 from nersys.linking.model import check_encoder
 from nersys.nn.importance import tolerated_noise
 from nersys.nn.pretrained import Pretrained, copy_checkpoint
@@ -211,3 +215,21 @@ def test_importance_finds_the_largest_weights():
         ((weights * logs.exp()).square().sum() / weights.square().sum() - 0.1 * logs.mean()).backward()
         optimizer.step()
     torch.testing.assert_close(noise, logs.detach().exp(), rtol=0.15, atol=0)
+
+
+def test_stored_and_fresh_frozen_layers_give_what_the_whole_encoder_does(pretrained, tmp_path):
+    plain = {"reader.type": "shared", "attack.type": "none"}
+    data, task = link_task(pretrained, tmp_path, plain)
+    whole, frozen = task.model.eval(), FrozenLayers(pretrained, 1, Folder.at(tmp_path / "states"))
+    passages = [whole.featurizer.shared_passage(q) for text in DEV[:5] for q in whole.finder.questions(text)]
+    frozen.store("0.parquet", passages, torch.device("cpu"))
+    recipe = override(LinkConfig(train=whole.recipe), {"train.reader.frozen_layers": 1}).train
+    data = replace(data, encoders=[pretrained], frozen={(0, 1): frozen})
+    cut = data.start(recipe, pretrained, DOCUMENTS[:200]).eval()
+    cut.heads, cut.finder = whole.heads, whole.finder
+    cut.save(Folder.at(tmp_path / "network"))
+    cut = data.load(Folder.at(tmp_path / "network"))
+    assert len(cut.body.encoder.encoder.layer) == 1
+    assert logits(cut.decide(DEV[:5])) == pytest.approx(logits(whole.decide(DEV[:5])), abs=0.01)
+    assert not frozen._recent
+    assert logits(cut.decide(DEV[5:9])) == pytest.approx(logits(whole.decide(DEV[5:9])), abs=0.01)

@@ -1,11 +1,14 @@
 """Teachers that read the encoder's stored states."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from nersys.ner.bodies.base import Features
 from nersys.ner.bodies.contextual.reader import Reader
+from nersys.ner.bodies.ngram.mlm import NgramLm
 from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.ner.model import SpanModel
 from nersys.storage import Folder
@@ -78,3 +81,19 @@ def test_untrained_it_is_the_ngram_network_in_either_script(pretrained, folder):
         return model.body(torch.from_numpy(model.tokenizer.encode([text]).ids)[None], torch.tensor([len(text)]))
 
     torch.testing.assert_close(states(contextual, "華為手機殼"), states(plain, "华为手机壳"))
+
+
+def test_a_pretrained_body_starts_each_fold_whatever_its_vocabulary(pretrained, folder, tmp_path):
+    masked = NgramLm(recipe(NGRAM).body, pretrained, TEXTS * 2, folder / "ngrams").eval()
+    for weight in masked.body.parameters():
+        weight.data += weight.requires_grad * torch.randn_like(weight) / 10
+    masked.save(Folder.at(tmp_path))
+    settings, features = (
+        recipe(PLAIN, {**NGRAM, "body": BODY}, {"body.mlm.epochs": 1}),
+        features_of(folder, pretrained.folder),
+    )
+    features = replace(features, vectors={**features.vectors, settings.body.mlm_kind: Folder.at(tmp_path)})
+    teacher = span_task(pretrained, settings, TITLES[:24], features=features).model.eval()
+    ids, lengths = torch.from_numpy(pretrained.tokenizer().encode(TEXTS[:1]).ids)[None], torch.tensor([len(TEXTS[0])])
+    assert len(teacher.body.characters.weight) < len(masked.body.characters.weight)
+    torch.testing.assert_close(teacher.body(ids, lengths), masked.body(masked.own_ids[ids], lengths))

@@ -59,13 +59,19 @@ def test_one_part_is_tagged_as_predict_would(run, files, tmp_path):
     assert pq.read_table(tmp_path)["entities"].to_pylist() == nersys.load(run[0] / "model").predict(texts)
 
 
-def test_the_cpu_preset_learns_its_vectors_once(ray_cluster, files, tiny_encoder, tmp_path):
+def test_the_cpu_preset_pretrains_and_learns_its_vectors_and_states_once(
+    ray_cluster, files, tiny_encoder, tmp_path, capsys
+):
     small = {**NGRAM, "epochs": 5, "min_steps": 0, "lr": 1e-2, "batch_size": 16, "evaluations": 2}
-    changes = {"encoder.name": tiny_encoder, "train": small, "student": small, "folds": 2}
+    teacher = {**small, "body": {**NGRAM["body"], "type": "contextual", "mlm": {"epochs": 6, "batch_size": 16}}}
+    changes = {"encoder.name": tiny_encoder, "train": teacher, "student": small, "folds": 2, "distill.fill": 0}
     given = {name: files[name] for name in ("train", "test", "unlabeled")}
-    results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, **given)
+    results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, time_budget="9h", **given)
+    assert re.search(r"Estimate: about \d+ .*Sized to the budget: ", capsys.readouterr().err, re.S)
     assert results["test"]["f1"] > 0.8
     assert "tune" not in results  # dev is too small for it
+    mlm = results["pretrain/mlm-32-8-1-2-lstm"]
+    assert mlm["mlm_loss"] < mlm["mlm_loss_before"] - 1
     [(mention, label, words)] = explain(str(tmp_path), BRANDED, ["华为"])
     assert (mention, label, "".join(char for char, _ in words)) == ("华为", "brand", BRANDED)
     before = finished(tmp_path)
@@ -157,7 +163,7 @@ def test_it_works_with_no_unlabelled_file_and_an_encoder_as_the_student(ray_clus
         (["--set", "student.lr=0"], "student.lr is 0"),
         (["--set", "tune.space=nope"], "tune.space is 'nope'"),
         (["--set", "encoder.name=/no/such/folder"], "encoder.name: cannot load"),
-        (["--set", "resources.train_workers=999"], "resources.train_workers is 999"),
+        (["--set", "resources.train_workers=999", "--set", "folds=3"], "resources.train_workers is 999"),
     ],
 )
 def test_a_mistake_fails_before_any_training_and_harms_nothing(files, copy, cli, extra, message):

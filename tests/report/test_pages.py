@@ -53,7 +53,7 @@ def test_the_report_in_a_browser(tmp_path):
     assert "<title>nersys run report</title>" in dom
     assert '<mark class="wrong">华为<small>品牌&lt;b&gt;$x$</small></mark>' in dom
     assert ">品牌&lt;b&gt;$x$ → 产品</text>" in dom
-    assert dom.count("<svg") == 11
+    assert dom.count("<svg") == 12
 
 
 def test_the_report_opens_with_advice_and_scores_that_claim_no_more_than_dev_shows():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,6 +64,21 @@ def _halves(name: str) -> list[str]:
     return [*outside, *inside]
 
 
+def _keys(entry: Entry) -> dict[str, Origin]:
+    keys = {(name := title_key(entry.name)): Origin.NAME}
+    halves = (half for listed in (entry.name, *entry.aliases) for half in _halves(listed))
+    for key in (_QUALIFIER.sub("", name), *map(title_key, (*entry.aliases, *halves))):
+        keys.setdefault(key, Origin.ALIAS)
+    return keys
+
+
+def _one_edit_apart(first: str, second: str) -> bool:
+    """Whether one character is added, dropped or replaced, or two neighbours have changed places."""
+    same = len(list(itertools.takewhile(bool, map(str.__eq__, first, second))))
+    a, b = first[same:], second[same:]
+    return a[1:] in (b, b[1:]) or a == b[1:] or a == b[1:2] + b[:1] + b[2:]
+
+
 def _index(
     entries: Sequence[Entry], synonyms: list[list[str]], hypernyms: list[list[str]]
 ) -> dict[str, np.typing.NDArray[np.generic]]:
@@ -75,10 +91,7 @@ def _index(
             leads_to[title_key(name)].append((title_key(narrow), Origin.HYPERNYM))
     postings = array.array("q")
     for row, entry in enumerate(entries):
-        keys = {(name := title_key(entry.name)): Origin.NAME}
-        halves = (half for listed in (entry.name, *entry.aliases) for half in _halves(listed))
-        for key in (_QUALIFIER.sub("", name), *map(title_key, (*entry.aliases, *halves))):
-            keys.setdefault(key, Origin.ALIAS)
+        keys = _keys(entry)
         for near in {near for key in keys for near in _shortened(key)}:
             postings.extend((key_hash(near, _SHORTENED), row, Origin.FUZZY))
         for key, origin in [pair for own in keys for pair in leads_to.get(own, ())]:
@@ -167,11 +180,12 @@ class KnowledgeBase:
         return [(self.entry(int(self._rows[i])), Origin(self._origins[i])) for i in found]
 
     def near(self, key: str, most: int) -> list[Entry]:
-        """Entities with a name that equals `key` once a character is dropped from either or from both."""
+        """Entities with a name that is one edit from `key`. The index also gives some that are two away."""
         shorter = sorted(_shortened(key))
         probes = [(key, _SHORTENED), *((near, kind) for kind in (_NAME, _SHORTENED) for near in shorter)]
         rows = dict.fromkeys(int(self._rows[i]) for i in self._postings([key_hash(*probe) for probe in probes]))
-        return [self.entry(row) for row in list(rows)[:most]]
+        close = (entry for entry in map(self.entry, rows) if any(_one_edit_apart(key, own) for own in _keys(entry)))
+        return list(itertools.islice(close, most))
 
 
 def gather(

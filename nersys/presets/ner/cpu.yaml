@@ -21,6 +21,7 @@ tune:
   trials: 10
   space: contextual
   titles: 1000
+  epochs: 4
   recipes: 3
   fewest_dev: 100
 threshold: 0.45

@@ -14,7 +14,7 @@ from nersys.ner.bodies.base import Body
 from nersys.ner.stages.vectors import Need, Sources, VectorStage, Word2Vec
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
-from nersys.results import Result
+from nersys.results import History, Result, VectorsResult
 
 if TYPE_CHECKING:
     from nersys.cluster.worker import Worker
@@ -45,7 +45,7 @@ class ElmoVectors(VectorStage):
             context.checkpoint_minutes,
         )
 
-        def train(worker: Worker) -> None:
+        def train(worker: Worker) -> History:
             torch.manual_seed(seed)
             task = BiLmTask(Vectors.load(words), texts, held_out, recipe.batch_size, seed)
             engine = TorchEngine(task.model.to(worker.device), recipe, worker.dtype)
@@ -53,9 +53,9 @@ class ElmoVectors(VectorStage):
             for _ in reporter.follow("elmo", trainer):
                 pass
             task.save(out)
+            return trainer.state.history
 
-        context.run_job(train, context.resources.share(1, 0))
-        return {}
+        return VectorsResult(history=context.run_job(train, context.resources.share(1, 0)))
 
 
 class LstmBody(Body):
