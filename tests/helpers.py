@@ -1,13 +1,11 @@
 """Tiny models and settings that the tests share."""
 
 import json
-import random
 
 import torch
 
 from nersys.config.loading import override
 from nersys.data.decoding import Decoder
-from nersys.data.spans import Record, Span
 from nersys.ner.bodies.base import Features
 from nersys.ner.config import Config
 from nersys.ner.model import SpanModel
@@ -60,17 +58,6 @@ def write_jsonl(path, records):
     lines = [{"text": text, "entities": [span._asdict() for span in spans]} for text, spans, *_ in records]
     path.write_text("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines), "utf-8")
     return str(path)
-
-
-def random_record(
-    rng: random.Random, alphabet="华为手机壳aB5 #=🔥𠮷İ㎏\u3000\u200b\u2028\x85", labels=("a", "品牌", "x-y", "7")
-):
-    text = "".join(rng.choices(alphabet, k=rng.randint(1, 30)))
-    spans, start = [], rng.randint(0, 2)
-    while (end := start + rng.randint(1, 4)) <= len(text):
-        spans.append(Span(start, end, rng.choice(labels)))
-        start = end + rng.randint(0, 2)
-    return Record(text, tuple(spans))
 
 
 def flags(files):

@@ -20,7 +20,7 @@ _MISREAD = {
 }
 
 
-class Reading(NamedTuple):
+class FileLayout(NamedTuple):
     """How a file was read."""
 
     format: str
@@ -32,7 +32,7 @@ class Contents(NamedTuple):
     records: Sequence[Record]
     notes: Mapping[str, int]  # what reading repaired or skipped
     labelled: bool = True
-    readings: Sequence[Reading] = ()  # a folder may have several
+    layouts: Sequence[FileLayout] = ()  # a folder may have several
 
 
 def too_many_empty(empty: int, titles: int) -> bool:
@@ -90,9 +90,9 @@ def _describe(name: str, contents: Contents, keys: list[str]) -> dict[str, Any]:
     return {
         "file": name,
         "labelled": contents.labelled,
-        "format": ", ".join(dict.fromkeys(reading.format for reading in contents.readings)),
-        "title_field": next((reading.title_field for reading in contents.readings if reading.title_field), None),
-        "label_fields": list(dict.fromkeys(name for reading in contents.readings for name in reading.label_fields)),
+        "format": ", ".join(dict.fromkeys(layout.format for layout in contents.layouts)),
+        "title_field": next((layout.title_field for layout in contents.layouts if layout.title_field), None),
+        "label_fields": list(dict.fromkeys(name for layout in contents.layouts for name in layout.label_fields)),
         "sample": [_shown(record) for record in records[:_SHOWN]],
         "implausible": list(_implausible(contents)),
         "partial": sum(record.partial for record in records),

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from nersys.data import checks
-from nersys.data.checks import Reading
+from nersys.data.checks import FileLayout
 from nersys.data.spans import Record
 from nersys.errors import NersysError
 from nersys.formats import brat, columns, delimited, jsonl, parquet, sequences, tables, xlsx
@@ -96,15 +96,15 @@ def _sources(location: str, options: ReadOptions, labelled: bool) -> Iterator[So
             yield source
 
 
-def _reading(source: Source, format: str) -> Reading:
-    return Reading(f"{format} ({source.tool})" if source.tool else format, source.title_field, source.label_fields)
+def _layout(source: Source, format: str) -> FileLayout:
+    return FileLayout(f"{format} ({source.tool})" if source.tool else format, source.title_field, source.label_fields)
 
 
-def _unlabelled(location: str, options: ReadOptions, notes: Counter[str], how: list[Reading]) -> Iterator[Row]:
+def _unlabelled(location: str, options: ReadOptions, notes: Counter[str], how: list[FileLayout]) -> Iterator[Row]:
     for source in _sources(location, options, labelled=False):
         yield from READERS[format := format_of(source)].read(source)
         notes.update(+source.notes)
-        how += [] if (reading := _reading(source, format)) in how else [reading]
+        how += [] if (layout := _layout(source, format)) in how else [layout]
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def _labelled(location: str, options: ReadOptions, notes: Counter[str], how: list[Reading]) -> list[Row]:
+def _labelled(location: str, options: ReadOptions, notes: Counter[str], how: list[FileLayout]) -> list[Row]:
     rows: list[Row] = []
     found, without, vouched, from_tool = Counter[str](), list[NoLabels](), True, False
     for source in _sources(location, options, labelled=True):
@@ -130,11 +130,11 @@ def _labelled(location: str, options: ReadOptions, notes: Counter[str], how: lis
             without.append(error)
             continue
         found.update(source.notes)
-        how += [] if (reading := _reading(source, format)) in how else [reading]
+        how += [] if (layout := _layout(source, format)) in how else [layout]
         vouched, from_tool = vouched and source.vouches_for_empty, from_tool or source.tool in (DOCCANO, LABEL_STUDIO)
     if without and not rows:
         raise without[0]
-    if without and any(reading.format != "brat" for reading in how):
+    if without and any(layout.format != "brat" for layout in how):
         raise NersysError(f"{without[0]} The files beside it are labelled, so move it, or name them with a glob.")
     found["texts have no .ann file, and were left out"] += len(without)
     if not rows and (left_out := +found) and from_tool:
@@ -152,7 +152,7 @@ def read_rows(
     options: ReadOptions = _DEFAULTS,
     labelled: bool = False,
     notes: Counter[str] | None = None,
-    how: list[Reading] | None = None,
+    how: list[FileLayout] | None = None,
 ) -> Iterator[Row]:
     """The rows at `location`, which stream unless they are labelled.
 
@@ -171,7 +171,7 @@ def read_records(location: str, options: ReadOptions = _DEFAULTS, notes: Counter
 
 
 def read_any(
-    location: str, options: ReadOptions, notes: Counter[str], how: list[Reading]
+    location: str, options: ReadOptions, notes: Counter[str], how: list[FileLayout]
 ) -> tuple[Iterable[Row], bool]:
     """The rows with their labels if they have any, and whether they do."""
     try:
@@ -194,7 +194,7 @@ def noting(location: str, say: Callable[[str], None]) -> Iterator[Counter[str]]:
 
 def check_files(locations: Sequence[str], options: ReadOptions) -> dict[str, Any]:
     def contents(location: str) -> checks.Contents:
-        notes, how = Counter[str](), list[Reading]()
+        notes, how = Counter[str](), list[FileLayout]()
         rows, labelled = read_any(location, options, notes, how)
         records = as_records(rows) if labelled else [Record(row.text) for row in rows]
         return checks.Contents(records, notes, labelled, how)

@@ -22,6 +22,7 @@ _PROVIDER = {
     **dict.fromkeys(["launch_multiple", "use_node_id_as_ip", "disable_node_updaters"], True),
     "disable_launch_config_check": True,
 }
+_STEPS = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
 _AS_THE_LAUNCHER_STARTS_IT = {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}
 _LOCAL_AND_QUICK = {
     "RAY_FAKE_CLUSTER": "1",
@@ -47,6 +48,9 @@ def autoscaling_cluster(node_types, idle_seconds, folder):
         "provider": {**_PROVIDER, "gcs_address": address},
         "head_node_type": FAKE_HEAD_NODE_TYPE,
         "available_node_types": kinds,
+        **{name: {} for name in ("auth", "docker", "file_mounts")},
+        **{f"{step}_commands": [] for step in _STEPS},
+        "cluster_synced_files": [],
     }
     (folder / "cluster.json").write_text(json.dumps(config))
     variables = [f"{name}={value}" for name, value in (_AS_THE_LAUNCHER_STARTS_IT | _LOCAL_AND_QUICK).items()]

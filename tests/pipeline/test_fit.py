@@ -14,6 +14,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import nersys
 from nersys.commands.explain import explanations as explain
+from nersys.formats.reading import read_rows
+from nersys.formats.writing import write_table
 from tests.helpers import NGRAM, TITLES, flags
 
 ROOT = Path(__file__).parents[2]
@@ -175,19 +177,27 @@ def test_a_mistake_fails_before_any_training_and_harms_nothing(files, copy, cli,
 
 
 def test_the_readmes_commands_and_snippets_run(files, run, tmp_path, cli, monkeypatch):
-    """Its run folder starts as a finished one, and its `fit` gets that run's tiny settings."""
+    """Each `fit` gets tiny settings. The run `first` starts as a finished one."""
     readme = (ROOT / "README.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(run[0], "runs/first")
     for name in ("train", "test", "unlabeled"):
         shutil.copy(files[name], ".")
-    made = {"catalogue.csv": "sku,标题\n1,华为手机 500g\n", "brands.txt": "华为\n", "goods.txt": "手机\n"}
-    for name, content in made.items():
-        Path(name).write_text(content, "utf-8")
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"^nersys (\w+ \S*[-./].*)", readme, re.M)]
-    for command in commands:
-        code, _, messages = cli(*command, *["--preset", "quick", "--config", files["config"]] * (command[0] == "fit"))
+    brands = [next((text[a:b] for a, b, label in spans if label == "brand"), "") for text, spans, *_ in TITLES]
+    known = [brand * (i % 4 > 0) for i, brand in enumerate(brands)]
+    for name in ("catalogue.xlsx", "catalogue.csv"):
+        write_table(["标题", "品牌"], ([r.text, cell] for r, cell in zip(TITLES, known, strict=True)), name)
+    Path("brands.csv").write_text("\n".join(sorted(set(brands) - {""})), "utf-8")
+    Path("attributes.yaml").write_text(re.search(r"```yaml\n(.*?)```", readme, re.S)[1], "utf-8")
+    short = {"pretrain.dapt.epochs": 0, "pretrain.tapt.epochs": 0, "tune.trials": 0, "train.epochs": 3}
+    for command in (shlex.split(line, comments=True) for line in re.findall(r"^nersys (\w+ \S*[-./].*)", readme, re.M)):
+        tiny = ["--preset", "quick", "--config", files["config"]]
+        tiny += [f"--set={key}={value}" for key, value in short.items() if "runs/brands" in command]
+        code, _, messages = cli(*command, *tiny * (command[0] == "fit"))
         assert code == 0, messages
-    assert all(Path(name).stat().st_size for name in ("tagged.jsonl", "labelled.jsonl", "review.jsonl", "next.jsonl"))
+        if command[:2] == ["predict", "runs/brands/customized"]:
+            filled = [row.columns["品牌"] for row in read_rows("filled.xlsx")]
+            assert sum(map(str.__eq__, filled[::4], brands[::4])) >= 90
+    assert all(Path(name).stat().st_size for name in ("tagged.jsonl", "filled.xlsx", "review.jsonl", "next.jsonl"))
     for snippet in re.findall(r"```python\n(.*?)```", readme, re.S):
         exec(snippet)
