@@ -17,7 +17,7 @@ from nersys.inference import bundle
 from nersys.inference.predictor import entities_of
 from nersys.inference.sessions import open_session
 from nersys.storage import Folder
-from tests.helpers import random_record
+from tests.formats.helpers import random_record
 
 DECODERS = [Decoder(0.3), Decoder(0.3, [0], [1]), Decoder(0.3, triples=True), Decoder(0.5, [0, 2], [1, 2], True)]
 TOKENIZER = Tokenizer({char: i for i, char in enumerate("华为手机壳ab5 i🔥", start=1)} | {"華": 1}, unknown=0)

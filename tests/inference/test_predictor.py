@@ -20,7 +20,8 @@ from nersys.inference.sessions import has_cuda
 from nersys.ner import export as exporting
 from nersys.ner import graphs as span_graphs
 from nersys.storage import Folder
-from tests.helpers import TITLES, random_record
+from tests.formats.helpers import random_record
+from tests.helpers import TITLES
 
 TEXTS = [record.text for record in TITLES]
 NODE = Path(__file__).parents[2] / "examples/node"
