@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from nersys.config.node import ADDED, Node, Rate, Share
 from nersys.config.resources import ResourceConfig
+from nersys.results import Setting
 
 
 class Files(Node):
@@ -178,6 +179,10 @@ class RunConfig(Node):
     student: Finetuning
     export: ExportConfig = ExportConfig()
     resources: ResourceConfig = ResourceConfig()
+
+    def economies(self, labelled: int) -> dict[str, Setting]:
+        """What a tight time budget gives up first, with that many labelled texts."""
+        return {}
 
     def cuts(self) -> dict[str, object]:
         """Ways to do less than the full-size recipe, each with whether this run takes it."""

@@ -15,6 +15,7 @@ from nersys.results import Setting
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([hms])(?:ours?|in(?:utes?)?|ec(?:onds?)?)?\s*"
 _LEAST_EFFORT, _MOST_EFFORT = 0.01, 4.0
+_TIGHT_EFFORT = 0.4  # below which the config's economies are made
 _FEWEST_TRIALS = 4  # fewer would hardly find anything
 _EFFORT_FOR_MLM = 0.3  # below which a small network's pretraining is mostly the time that DeepSpeed takes to start
 _VECTOR_TITLES = 1_000_000  # at an effort of 1
@@ -62,6 +63,7 @@ def _changes(config: RunConfig, effort: float, labelled: int, unlabeled: int) ->
 class Sizing(NamedTuple):
     changes: dict[str, Setting]
     seconds: float
+    effort: float
 
 
 def size_to(
@@ -73,15 +75,25 @@ def size_to(
 ) -> Sizing:
     """The most work that fits, or else the least that is a run. The settings that the user has `named` stay."""
 
-    def at(effort: float) -> Sizing:
-        changes = _changes(config, effort, counts["train"], counts["unlabeled"])
-        changes = {key: value for key, value in changes.items() if key not in named}
-        return Sizing(changes, estimate(override(config, changes)))
+    def scaled(economies: dict[str, Setting]) -> Sizing:
+        start = override(config, economies)
 
-    low, high, best = _LEAST_EFFORT, _MOST_EFFORT, at(_LEAST_EFFORT)
-    while best.seconds < seconds and high > 1.03 * low:
-        if (sizing := at(middle := math.sqrt(low * high))).seconds <= seconds:
-            low, best = middle, sizing
-        else:
-            high = middle
-    return best
+        def at(effort: float) -> Sizing:
+            changes = _changes(start, effort, counts["train"], counts["unlabeled"])
+            if economies:  # labelling is then cheap, and a new title teaches more than one that is seen again
+                changes.pop("distill.titles", None)
+            changes = economies | {key: value for key, value in changes.items() if key not in named}
+            return Sizing(changes, estimate(override(config, changes)), effort)
+
+        low, high, best = _LEAST_EFFORT, _MOST_EFFORT, at(_LEAST_EFFORT)
+        while best.seconds < seconds and high > 1.03 * low:
+            if (sizing := at(middle := math.sqrt(low * high))).seconds <= seconds:
+                low, best = middle, sizing
+            else:
+                high = middle
+        return best
+
+    whole, economies = scaled({}), config.economies(counts["train"])
+    if whole.effort >= _TIGHT_EFFORT or not economies or any(key.startswith(("train.body.", "tune.")) for key in named):
+        return whole
+    return scaled({key: value for key, value in economies.items() if key not in named})

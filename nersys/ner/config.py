@@ -22,6 +22,9 @@ from nersys.ner.bodies.encoder import EncoderBody
 
 if TYPE_CHECKING:
     from nersys.ner.stages.vectors import Need, Sources
+    from nersys.results import Setting
+
+_MANY_LABELLED = 4000  # titles
 
 
 def _as_text(name: object) -> object:
@@ -157,6 +160,13 @@ class Config(RunConfig):
         awp=AwpConfig(gate="never"),
     )
     """The deployed model's recipe."""
+
+    def economies(self, labelled: int) -> dict[str, Setting]:
+        """With many labels, the encoder's states, MLM and R-Drop add less than the epochs that their time would buy."""
+        if labelled < _MANY_LABELLED or not (plain := self.train.body.cheaper()):
+            return {}
+        body = {f"train.body.{key}": value for key, value in plain.items()}
+        return {**body, "train.rdrop.weight": 0, "tune.trials": 0, "distill.teachers_per_title": 2}
 
     def cuts(self) -> dict[str, object]:
         dapt, tapt, full = self.pretrain.dapt.epochs, self.pretrain.tapt.epochs, PretrainConfig()

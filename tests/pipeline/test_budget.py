@@ -61,6 +61,15 @@ def test_a_larger_budget_buys_more_of_each_stage_and_is_nearly_used(sized):
     assert all(small[key] < large[key] for key in ("tune.trials", "train.body.mlm.epochs", "student.epochs"))
 
 
+def test_a_tight_budget_on_many_labels_gives_up_the_encoder_unless_the_user_has_chosen_it(sized, tmp_path):
+    many = {"data.train": write_jsonl(tmp_path / "many.jsonl", make_titles(6000, seed=2))}
+    config, seconds = sized("5m", **many)
+    assert (config.train.body.type, config.train.rdrop.weight, config.tune.trials) == ("ngram", 0, 0)
+    assert 0.8 * 300 < seconds <= 300
+    chosen = sized("6m", **many, **{"train.body.type": "contextual"})
+    assert [other.train.body.type for other, _ in (chosen, sized("1h", **many), sized("5m"))] == ["contextual"] * 3
+
+
 def test_what_the_user_has_set_stays(sized):
     assert sized("6m", **{"train.epochs": 7.5})[0].train.epochs == 7.5
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from nersys.config.node import Node
 from nersys.data.corpus import Corpus
 from nersys.machine import Cost
+from nersys.results import Setting
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
@@ -45,6 +46,10 @@ class Body(Node):
     def cost(self, layers: int) -> Cost:
         """From which its time is estimated, given the layers of the encoder."""
         return Cost(weights=1e6)
+
+    def cheaper(self) -> dict[str, Setting]:
+        """The settings of a body that takes its place under a tight time budget, if there is one."""
+        return {}
 
     @abstractmethod
     def network(self) -> builtins.type[BodyNetwork]: ...

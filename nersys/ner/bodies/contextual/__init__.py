@@ -16,7 +16,7 @@ from nersys.ner.stages.vectors import Need, Sources, VectorStage
 from nersys.pipeline.context import Context
 from nersys.pipeline.keys import Unkeyed
 from nersys.pipeline.stage import AnyStage
-from nersys.results import Result
+from nersys.results import Result, Setting
 
 if TYPE_CHECKING:
     from nersys.cluster.worker import Worker
@@ -89,6 +89,9 @@ class ContextualBody(NgramBody, Body):
         return Cost(
             super().cost(layers).weights + self.width * self.components, frozen_layers=min(self.layers[-1], layers)
         )
+
+    def cheaper(self) -> dict[str, Setting]:
+        return {"type": "ngram"}
 
     def network(self) -> builtins.type[BodyNetwork]:
         from nersys.ner.bodies.contextual.network import ContextualNetwork
