@@ -30,10 +30,12 @@ def _dialect(source: Source) -> tuple[str, bool]:
         delimiter = max(headers, key=lambda d: width(headers[d]))
         return delimiter, {cell[:1] for cell in headers[delimiter][1:]} == {" "}
     # Delimiters occur inside titles too, but only the real one splits row after row into as many cells.
-    shapes = Counter((d, len(cells)) for d in delimiters for cells in rows[d] if len(cells) > 1).most_common(1)
-    if not shapes or (shapes[0][1] == 1 and sum(map(bool, lines)) > 1):
+    # Where both commas and semicolons do, the commas are the decimal ones.
+    shapes = Counter((d, len(cells)) for d in delimiters for cells in rows[d] if len(cells) > 1)
+    shape = max(shapes, key=lambda shape: (shapes[shape], shape[0] == ";"), default=None)
+    if not shape or (shapes[shape] == 1 and sum(map(bool, lines)) > 1):
         return delimiters[0], False
-    delimiter, count = shapes[0][0]
+    delimiter, count = shape
     return delimiter, {cell[:1] for cell in next(row for row in rows[delimiter] if len(row) == count)[1:]} == {" "}
 
 

@@ -69,9 +69,8 @@ def title_field(source: Source, names: Collection[str], sample: Sequence[Mapping
         or [name for name in names if names_a_title(name)]
     )
     if not choices:
-        raise NersysError(
-            f'{place}: there is no "text", and none of {listed} holds titles. Name one with --text-column.'
-        )
+        others = f", and none of {listed} holds titles. Name one with --text-column" if names else ""
+        raise NersysError(f'{place}: there is no "text"{others}.')
     if len(choices) > 1:
         raise NersysError(f"{place}: cannot tell which of {listed} holds the titles. Name it with --text-column.")
     return choices[0]

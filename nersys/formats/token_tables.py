@@ -37,6 +37,8 @@ def find_token_table(rows: Sequence[Sequence[str]]) -> TokenTable | None:
             break
     else:
         return None
+    named = [i for i, cells in enumerate(rows[:top]) if any(_TOKEN_NAME.fullmatch(cell.strip()) for cell in cells)]
+    top = named[-1] + 1 if named else top  # a first token whose tag is mistyped is no header
     names = [name.strip() for name in next((cells for cells in rows[:top][::-1] if any(cells)), [])]
     columns = {i: [_cell(cells, i) for cells in body] for i in range(max(map(len, body))) if i != tag}
 
@@ -50,6 +52,8 @@ def find_token_table(rows: Sequence[Sequence[str]]) -> TokenTable | None:
     token = next((i for i in words if _TOKEN_NAME.fullmatch(_cell(names, i))), words[0] if words else None)
     if token is None or len("".join(columns[token])) > _LONGEST_USUAL_TOKEN * len(body):
         return None
+    while top and not named and len(_cell(rows[top - 1], token)) == 1 and _cell(rows[top - 1], tag):
+        top -= 1
     # A catalogue may have a column that is all O, but then its other cells are not single characters.
     real = any(tag and "-" in tag for tag in tags) or all(len(cell) <= 1 for cell in columns[token])
     return TokenTable(top, token, tag, title_id) if real else None

@@ -5,10 +5,11 @@ import pytest
 
 from nersys.data.spans import Record, Span
 from nersys.errors import NersysError
+from nersys.formats.options import ReadOptions
 from nersys.formats.reading import read_records
-from nersys.formats.source import MAX_TITLE, ReadOptions, Row
+from nersys.formats.source import MAX_TITLE, Row
 from nersys.formats.writing import write_rows
-from tests.formats.helpers import lines
+from tests.formats.helpers import lines, save
 
 CLEAN = "华 B-brand\n为 I-brand\n  O\n壳 B-product\n\n红 B-colour\n# O\n\n"
 RECORDS = [Record("华为 壳", (Span(0, 2, "brand"), Span(3, 4, "product"))), Record("红#", (Span(0, 1, "colour"),))]
@@ -153,3 +154,10 @@ def test_tags_refuse_overlaps_and_leave_the_old_file(tmp_path):
     with pytest.raises(NersysError, match="Record 1 has overlapping"):
         write_rows([Row("华为", (Span(0, 2, "a"), Span(1, 2, "b")))], str(path))
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize(("header", "line"), [("word,tag\n", 2), ("", 1)])
+def test_a_mistyped_first_tag_is_not_taken_for_a_header(tmp_path, header, line):
+    rows = ["松,Bbrand", "风,I-brand", *(f"{char},O" for char in "羊毛围巾女包邮新款冬季")]
+    with pytest.raises(NersysError, match=f"line {line}: expected a tag"):
+        read_records(save(tmp_path / "tags.csv", header + "\n".join(rows)))

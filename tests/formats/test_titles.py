@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from nersys.errors import NersysError
+from nersys.formats.options import ReadOptions
 from nersys.formats.reading import read_rows
-from nersys.formats.source import MAX_RECORD, ReadOptions, Row
+from nersys.formats.source import MAX_RECORD, Row
 from nersys.formats.writing import write_rows
+from tests.formats.helpers import save
 
 
 @pytest.fixture
@@ -126,3 +128,8 @@ def test_csv_output_holds_no_formulas_and_reads_back(tmp_path):
 def test_an_endless_line_is_refused(read):
     with pytest.raises(NersysError, match="line 1: the line is over the limit"):
         read("x" * (MAX_RECORD + 5))
+
+
+def test_decimal_commas_are_no_delimiters_in_a_table_without_a_header(tmp_path):
+    path = save(tmp_path / "titles.csv", "1;松风围巾;27,00\n2;远山绿茶;9,50\n")
+    assert [row.text for row in read_rows(path, ReadOptions(text_column="2"))] == ["松风围巾", "远山绿茶"]
