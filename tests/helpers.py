@@ -37,6 +37,7 @@ TINY_RUN = {
     "train.min_steps": 0,
     "student.min_steps": 0,
     "folds": 2,
+    "resources.parallel": 1,  # each further worker takes seconds to import torch
     "student": {**COMPACT, "epochs": 6, "lr": 1e-2, "batch_size": 16, "evaluations": 2},
 }
 

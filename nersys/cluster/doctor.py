@@ -20,7 +20,7 @@ import torch.distributed as dist
 from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import ONE_CPU, Resources, live_nodes, on_node, wait_for_node
 from nersys.cluster.worker import Worker
-from nersys.cluster.zero import ZeroEngine
+from nersys.cluster.zero import ZeroEngine, require_group
 from nersys.config.resources import ResourceConfig
 from nersys.config.schema import Optimization
 from nersys.errors import NersysError
@@ -101,6 +101,7 @@ def _nodes(storage: Folder) -> Iterator[Finding]:
 
 
 def _exercise(worker: Worker) -> list[Finding]:
+    require_group(worker.device)
     world = dist.get_world_size()
     total = torch.ones(2**20, device=worker.device)
     dist.all_reduce(total)
@@ -138,7 +139,7 @@ def _group(scratch: Folder) -> list[Finding]:
     resources = replace(Resources.of_cluster(ResourceConfig()), can_grow=False)  # only what is up
     workers = resources.gpus or min(max(2, len(resources.node_cpus)), sum(resources.node_cpus))
     try:
-        run = partial(run_jobs, [_exercise], resources.share(1, 0, workers)._replace(elastic=False), scratch, True)
+        run = partial(run_jobs, [_exercise], resources.share(1, 0, workers)._replace(elastic=False), scratch)
         return list(_within(_GROUP_SECONDS, run)[0])
     except (NersysError, TimeoutError) as error:
         fix = "Free the cluster, open its ports between nodes, and set NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME."

@@ -48,6 +48,8 @@ def _as_group(job: Job, slot: Slot, scratch: Folder) -> Any:
                 storage_path=scratch.path,
                 storage_filesystem=scratch.fs,
                 failure_config=ray.train.FailureConfig(max_failures=RETRIES),
+                # This gets it new processes. One that has served a task may be in DeepSpeed's group of one.
+                worker_runtime_env={"env_vars": {"NERSYS_GROUP": name}},
             ),
         )
         return pickle.loads(trainer.fit().return_value)
@@ -76,10 +78,10 @@ def _checked(result: Any) -> Any:
     return result
 
 
-def run_jobs(jobs: Sequence[Job], slot: Slot, scratch: Folder, group: bool = False) -> list[Any]:
+def run_jobs(jobs: Sequence[Job], slot: Slot, scratch: Folder) -> list[Any]:
     """Run each job, again from its checkpoint if its worker dies. Gives what the first worker of each returned."""
     wait_for_node(slot)
-    run = partial(_as_group, slot=slot, scratch=scratch) if group or slot.workers > 1 else partial(_as_task, slot=slot)
+    run = partial(_as_group, slot=slot, scratch=scratch) if slot.workers > 1 else partial(_as_task, slot=slot)
     if len(jobs) == 1:
         return [_checked(run(jobs[0]))]
     pool = ThreadPoolExecutor(slot.parallel)

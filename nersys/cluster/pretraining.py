@@ -47,6 +47,7 @@ class PretrainJob:
         for _ in self.reporter.follow(self.name, trainer):
             pass
         weights = engine.full_weights()
+        engine.close()
         if trainer.rank == 0:
             task.model.to("cpu", torch.float32).load_state_dict(weights, strict=False)  # tied weights are listed once
             task.model.save(self.out)

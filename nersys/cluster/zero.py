@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import os
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from nersys.cluster import private
 from nersys.config.schema import Optimization
 from nersys.training.device import device_of
 from nersys.training.engine import MOMENTS, LossFn, build_optimizer
+
+
+def require_group(device: torch.device) -> None:
+    """DeepSpeed needs a process group even on one device, where Ray Train would take half a minute to make it."""
+    if not dist.is_initialized():
+        os.environ["LOCAL_RANK"] = str(device.index or 0)
+        backend = dist.get_default_backend_for_device(device)
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
 class ZeroEngine:
@@ -25,6 +35,7 @@ class ZeroEngine:
             "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": False},
             "fp16": {"enabled": dtype == torch.float16, "initial_scale_power": 12},
         }
+        require_group(device_of(model))
         deepspeed = private.import_deepspeed(device_of(model).type)
         self.zero = deepspeed.utils
         self.parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -39,6 +50,10 @@ class ZeroEngine:
 
     def step(self) -> None:
         self.engine.step()
+
+    def close(self) -> None:
+        """Its hooks would keep the model and Adam's state in a process that goes on to other jobs."""
+        self.engine.destroy()
 
     def full_weights(self) -> dict[str, Tensor]:
         """The fp32 master weights, gathered from all workers."""

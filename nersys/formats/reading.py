@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from nersys.data import checks
 from nersys.data.checks import FileLayout
-from nersys.data.spans import Record
+from nersys.data.spans import Record, Span
 from nersys.errors import NersysError
 from nersys.formats import brat, columns, delimited, jsonl, parquet, sequences, tables, xlsx
 from nersys.formats.labels import DOCCANO, LABEL_STUDIO
@@ -122,10 +122,12 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def _labelled(location: str, options: ReadOptions, notes: Counter[str], how: list[FileLayout]) -> list[Row]:
     rows: list[Row] = []
+    shared: dict[Span, Span] = {}  # a few thousand spans make up millions, which would be most of the memory
     found, without, vouched, from_tool = Counter[str](), list[NoLabels](), True, False
     for source in _sources(location, options, labelled=True):
         try:
-            rows += READERS[format := format_of(source)].read(source)
+            for row in READERS[format := format_of(source)].read(source):
+                rows.append(row._replace(spans=tuple(map(shared.setdefault, row.spans, row.spans))))
         except NoLabels as error:
             without.append(error)
             continue

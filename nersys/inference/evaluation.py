@@ -1,4 +1,4 @@
-"""Scoring exported models, or files of predictions, against a gold file. Both are read a chunk at a time."""
+"""Scoring exported models, or files of predictions, against a gold file. Both are scored a chunk at a time."""
 
 from __future__ import annotations
 

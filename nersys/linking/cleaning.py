@@ -10,6 +10,8 @@ from typing import NamedTuple
 from nersys.inference.linking.documents import Belief, is_nil, right_answers
 from nersys.inference.linking.scoring import is_right
 
+_SURE = 0.8  # where the mean confidence of a class is close to 1, even a plain mistake would seldom reach it
+
 
 class Doubt(NamedTuple):
     mention: int
@@ -41,6 +43,6 @@ def doubts(labels: Sequence[str], beliefs: Sequence[Belief], cap: float) -> list
     for i, chance in confidence.items():
         best = max(beliefs[i], key=beliefs[i].__getitem__)
         judged = _class(labels[i]) in thresholds and _class(best) in thresholds
-        if judged and not is_right(best, labels[i]) and beliefs[i][best] >= thresholds[_class(best)]:
+        if judged and not is_right(best, labels[i]) and beliefs[i][best] >= min(thresholds[_class(best)], _SURE):
             found.append(Doubt(i, best, beliefs[i][best] - chance))
     return sorted(found, key=lambda doubt: -doubt.margin)[: int(cap * len(labels))]

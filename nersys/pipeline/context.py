@@ -87,9 +87,9 @@ class Context:
         with tracking(self.display, self.name, jobs, self.curves) as handle, listening(self.reporter, handle):
             yield
 
-    def run_job(self, job: Job, slot: Slot, group: bool = False) -> Any:
-        """Run a stage's only job on a worker or, with `group`, on a Ray Train group. Gives what it returns."""
+    def run_job(self, job: Job, slot: Slot) -> Any:
+        """Run a stage's only job, and give what it returns."""
         from nersys.cluster.launch import run_jobs
 
         with self.progress():
-            return run_jobs([job], slot, self.out, group)[0]
+            return run_jobs([job], slot, self.out)[0]

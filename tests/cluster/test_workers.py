@@ -84,7 +84,7 @@ def test_a_checkpoint_of_two_workers_resumes_on_one(group, pretrained):
         trainer = mlm_trainer(pretrained, partial(ZeroEngine, dtype=torch.float32, stage=1), checkpoints)
         return len(list(trainer.run())), trainer.engine.full_weights()
 
-    steps, weights = run_jobs([on_one_worker], Slot(1, 0, 1, 1, "fp32"), group["folder"], group=True)[0]
+    steps, weights = run_jobs([on_one_worker], Slot(1, 0, 1, 1, "fp32"), group["folder"])[0]
     assert steps == 4
     torch.testing.assert_close(weights, group[1, torch.float32], rtol=0, atol=2e-5)
 

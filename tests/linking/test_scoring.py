@@ -89,3 +89,5 @@ def test_confident_learning_doubts_the_clearest_contradictions_up_to_its_cap():
     labels, beliefs = zip(*cases, strict=True)
     assert [doubt[:2] for doubt in doubts(labels, beliefs, 0.1)] == [(19, "NIL_A"), (18, "7")]
     assert [doubt.mention for doubt in doubts(labels, beliefs, 0.05)] == [19]
+    certain = [{"7": 1.0, "NIL_A": 0.0}] * 9 + [{"7": 0.0, "NIL_A": 1.0}] * 9
+    assert [doubt[:2] for doubt in doubts(["7"] * 9 + ["NIL_A"] * 10, [*certain, sure], 0.1)] == [(18, "7")]

@@ -65,7 +65,7 @@ def test_the_cpu_preset_pretrains_and_learns_its_vectors_and_states_once(
     ray_cluster, files, tiny_encoder, tmp_path, capsys
 ):
     small = {**NGRAM, "epochs": 5, "min_steps": 0, "lr": 1e-2, "batch_size": 16, "evaluations": 2}
-    teacher = {**small, "body": {**NGRAM["body"], "type": "contextual", "mlm": {"epochs": 6, "batch_size": 16}}}
+    teacher = {**small, "body": {**NGRAM["body"], "type": "contextual", "mlm": {"epochs": 14, "batch_size": 16}}}
     changes = {"encoder.name": tiny_encoder, "train": teacher, "student": small, "folds": 2, "distill.fill": 0}
     given = {name: files[name] for name in ("train", "test", "unlabeled")}
     results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, time_budget="9h", **given)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nersys.ner.stages.data import Shards
     from nersys.pretrain.task import MaskedNetwork
 
-_START_SECONDS = 30  # of Ray Train and DeepSpeed
+_START_SECONDS = 10  # of DeepSpeed
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Pretraining(Stage[PretrainResult]):
             context.out,
             context.reporter,
         )
-        result: PretrainResult = context.run_job(job, context.resources.pretraining(), group=True)
+        result: PretrainResult = context.run_job(job, context.resources.pretraining())
         return result
 
     def seconds(self, machine: Machine) -> float:
