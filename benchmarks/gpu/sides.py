@@ -38,7 +38,7 @@ type Side = Iterator[int]
 type Tagger = Callable[[Sequence[str]], list[list[Span]]]
 
 ENDLESS = {"epochs": 1000, "evaluations": 1}
-FULL_RECIPE = override(Config(), {"train": {**ENDLESS, "rdrop.start": 0, "awp.deadline": 0}}).train
+FULL_RECIPE = override(Config(), {"train": {**ENDLESS, "rdrop.start": 0, "awp.deadline": 0, "cuda_graphs": True}}).train
 _MLM = PretrainPhase(**ENDLESS, encoder_lr=1e-4)
 _TAGS = ["O", *(f"{part}-{label}" for label in LABELS for part in "BI")]
 _TAGGING_BATCH, _TAGGER_BATCH, _TAGGER_LR = 256, 64, 1e-4

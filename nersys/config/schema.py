@@ -116,6 +116,8 @@ class Finetuning(Optimization):
     """Peak learning rate of all but the pretrained encoder."""
     attack: AttackConfig = AttackConfig()
     awp: AwpConfig = AwpConfig()
+    cuda_graphs: Annotated[bool, ADDED] = False
+    """Replay steps on one GPU as CUDA graphs. First check that `python -m benchmarks.gpu` passes on that GPU."""
 
     def settled_by(self) -> float:
         """The share of the steps by which every method that starts late has started."""

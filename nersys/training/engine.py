@@ -55,16 +55,16 @@ class Engine(Protocol):
 
 
 class TorchEngine:
-    """Autocast on one device, with CUDA graphs if that is a GPU, or DDP where a process group is up."""
+    """Autocast on one device, perhaps with CUDA graphs, or DDP where a process group is up."""
 
-    def __init__(self, model: nn.Module, config: Optimization, dtype: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, config: Optimization, dtype: torch.dtype, graphs: bool = False) -> None:
         self.model, self.dtype, self.clip = model, dtype, config.clip
         self.device = device_of(model)
         self.optimizer = build_optimizer(model, config)
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2**12, enabled=dtype == torch.float16)
         self.ddp = DistributedDataParallel(model) if rank_and_world()[1] > 1 else None
-        on_one_gpu = self.device.type == "cuda" and not self.ddp
-        self.replays = [Replay(part) for part in model.modules() if on_one_gpu and isinstance(part, Replayable)]
+        replayed = graphs and self.device.type == "cuda" and not self.ddp
+        self.replays = [Replay(part) for part in model.modules() if replayed and isinstance(part, Replayable)]
 
     def accumulate(self, loss: LossFn, last: bool) -> Tensor:
         with ExitStack() as stack:

@@ -63,5 +63,5 @@ class Supervised[R, B: Divisible](Task[B]):
     def trainer(self, dtype: torch.dtype, checkpoints: Checkpoints | None = None) -> Trainer:
         model, recipe = self.model, self.model.recipe
         adversary = Adversary(model, model.embedding.weight, recipe.attack, recipe.awp)
-        engine = TorchEngine(model, recipe, dtype)
+        engine = TorchEngine(model, recipe, dtype, recipe.cuda_graphs)
         return Trainer(self, engine, recipe, self.seed, adversary, checkpoints, self.dev_can_select())

@@ -121,7 +121,7 @@ def test_small_gradients_pass_through_the_lstm_under_bf16():
 
 
 def gpu_trainer(pretrained, settings, dtype=torch.float32, checkpoints=None, **more):
-    task = span_task(pretrained, settings, **more)
+    task = span_task(pretrained, settings.model_copy(update={"cuda_graphs": True}), **more)
     task.model.cuda()
     return task.trainer(dtype, checkpoints)
 
