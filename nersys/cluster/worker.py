@@ -27,11 +27,12 @@ def set_up_worker(slot: Slot) -> Worker:
     torch.set_num_threads(max(1, int(slot.cpus)))
     keep_freed_memory()
     set_up_kernels()
-    if slot.device == "cuda" and not torch.cuda.is_available():  # a node that started after the cluster was checked
+    on_gpu = slot.device == "cuda"
+    if on_gpu and not torch.cuda.is_available():  # a node that started after the cluster was checked
         raise NersysError(
             f"torch cannot use the GPU of {platform.node()}. `nersys doctor` checks its build and driver."
         )
-    device = torch.device("cuda", torch.cuda.current_device()) if slot.device == "cuda" else torch.device("cpu")
+    device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
     dtypes = [pick_dtype(slot.precision, device)] * rank_and_world()[1]
     if len(dtypes) > 1:
         dist.all_gather_object(dtypes, dtypes[0])

@@ -22,7 +22,7 @@ from tests.processes import listeners
 
 ROOT = PACKAGE.parent
 LENGTHS = {
-    "data.shard_titles": 64,
+    "data.shard_titles": 1500,
     "pretrain.dapt.epochs": 1,
     "pretrain.tapt.epochs": 1,
     "train.epochs": 0.1,
@@ -52,7 +52,7 @@ def run(tests_travel, files, tiny_encoder, tmp_path_factory):
     command += [f"--set={setting}" for setting in (*settings, *(f"{key}={value}" for key, value in LENGTHS.items()))]
     with (
         tempfile.TemporaryDirectory() as short,  # a socket's path has at most 107 bytes
-        autoscaling_cluster(node_types, 8, Path(short)) as (address, head),
+        autoscaling_cluster(node_types, 12, Path(short)) as (address, head),
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RAY_ADDRESS", address)
@@ -114,7 +114,7 @@ def test_the_whole_gpu_preset_ran_in_fp16(run):
     for phase in ("pretrain/dapt", "pretrain/tapt"):
         assert run.summary[phase]["mlm_loss"] < run.summary[phase]["mlm_loss_before"]
     trials, space = run.summary["tune"]["trials"], read_yaml(ROOT / "tune_spaces/recipe.yaml")
-    assert [trial["params"].keys() for trial in trials] == 3 * [space.keys()]
+    assert [trial["params"].keys() for trial in trials] == [set(), space.keys(), space.keys()]  # the default is first
     assert "FAIL" not in {trial["state"] for trial in trials}
     assert all(fold["awp_step"] is not None for fold in run.summary["folds"]["folds"])
     recipe = yaml.safe_load((run.folder / "config.yaml").read_text())["train"]

@@ -21,6 +21,7 @@ from nersys.storage import Folder
 from nersys.training.checkpoints import Checkpoints
 from nersys.training.engine import TorchEngine
 from nersys.training.loop import Trainer
+from tests.cluster.jobs import train
 from tests.helpers import TITLES
 from tests.processes import listeners
 from tests.training.reference import full_recipe, reference_gradients, relative_error, step_gradients
@@ -39,6 +40,7 @@ def mlm_trainer(pretrained, engine, checkpoints=None):
 def on_two_workers(pretrained, folder, worker):
     """Everything that needs a group of workers, in one job because a group is slow to start."""
     found = {name: step_gradients(pretrained, settings) for name, settings in DDP_CASES.items()}
+    found["out of memory"] = train(pretrained, folder / "small", most=5)
     for stage, dtype in [(1, torch.float32), (2, torch.float32), (1, torch.bfloat16)]:
         engine = partial(ZeroEngine, dtype=dtype, stage=stage)
         checkpoints = Checkpoints(folder / f"{stage}-{dtype}", minutes=0)
@@ -87,6 +89,12 @@ def test_a_checkpoint_of_two_workers_resumes_on_one(group, pretrained):
     steps, weights = run_jobs([on_one_worker], Slot(1, 0, 1, 1, "fp32"), group["folder"])[0]
     assert steps == 4
     torch.testing.assert_close(weights, group[1, torch.float32], rtol=0, atol=2e-5)
+
+
+def test_out_of_memory_on_two_workers_shrinks_the_micro_batch_and_not_the_batch(group, pretrained, tmp_path):
+    _, micro_batch, weights = group["out of memory"]
+    assert micro_batch == 4
+    torch.testing.assert_close(weights, train(pretrained, Folder.at(tmp_path))[2], rtol=0, atol=1e-4)
 
 
 def test_deepspeed_compiles_nothing(group):
