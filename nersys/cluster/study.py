@@ -5,6 +5,7 @@ Each finished trial is one JSON file. The study is derived from those, so the tw
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,7 @@ from nersys.results import Gain, SearchResult, Setting
 from nersys.storage import Folder
 
 STUDY = "nersys"
-_RANDOM_TRIALS = 4
+_RANDOM_TRIALS, _REDRAWS = 4, 20
 _FEWEST_FOR_IMPORTANCES, _TRIALS_A_SETTING = 12, 3
 
 
@@ -72,16 +73,24 @@ class Study:
         return study
 
     def ask(self, number: int) -> dict[str, Any]:
-        """The settings of trial `number`, as changes to the default recipe."""
+        """The settings of trial `number`, as changes to the default recipe.
+
+        A repeated trial would give the same scores, so a point that was tried is drawn again at random.
+        """
+        if not number:
+            return {}
+        seed, tried = (1000 * self.seed + number) % 2**32, [trial.params for trial in self.trials.values()]
+        chosen = self._draw(optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed))
+        at_random = optuna.samplers.RandomSampler(seed)
+        redrawn = (self._draw(at_random) for _ in range(_REDRAWS))
+        return next((point for point in itertools.chain([chosen], redrawn) if point not in tried), chosen)
+
+    def _draw(self, sampler: optuna.samplers.BaseSampler) -> dict[str, Any]:
+        drawn = self.to_optuna(sampler=sampler).ask(self.distributions).params
         chosen: dict[str, Any] = {}
-        if number:
-            sampler = optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS, seed=(1000 * self.seed + number) % 2**32
-            )
-            drawn = self.to_optuna(sampler=sampler).ask(self.distributions).params
-            for key in self.distributions:
-                if self.space.applies(key, chosen):
-                    chosen[key] = drawn[key]
+        for key in self.distributions:
+            if self.space.applies(key, chosen):
+                chosen[key] = drawn[key]
         return chosen
 
     def add(self, trial: Trial) -> None:

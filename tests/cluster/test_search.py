@@ -85,6 +85,16 @@ def test_the_default_stays_unless_the_bootstrap_is_sure(tmp_path, better_titles,
     assert study.verdict()["winner"] == winner
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_point_is_tried_twice_while_another_is_left(tmp_path, seed):
+    study = study_of(tmp_path, "train.batch_size: {choices: [2, 4, 8, 16, 32]}")
+    study.seed = seed
+    for number in range(1, 7):
+        study.trials[number] = Trial(number, study.ask(number), "COMPLETE", [{"f1": 1 / number}])
+    sizes = [trial.params["train.batch_size"] for trial in study.trials.values()]
+    assert sorted(sizes[:5]) == [2, 4, 8, 16, 32]
+
+
 def test_a_conditional_key_is_drawn_only_where_it_applies(tmp_path):
     space = "train.attack.type: {choices: [fgm, pgd]}\n"
     space += "train.attack.steps: {low: 2, high: 4, when: {train.attack.type: pgd}}"

@@ -100,7 +100,8 @@ def test_a_catalogue_is_tagged_in_order_into_parquet(cluster, s3, model_dir, cli
         "sku": [str(i) for i in range(400)],
         "entities": nersys.load(model_dir).predict(texts),
     }
-    assert "already holds other files" in cli("tag", model_dir, s3("data/c.csv"), "--out", s3("data"))[2]
+    Folder.at(s3("notes")).write("todo.txt", b"mine")
+    assert "already holds other files" in cli("tag", model_dir, s3("data/c.csv"), "--out", s3("notes"))[2]
 
 
 def test_the_doctor_passes_every_node(cluster, s3, cli):
