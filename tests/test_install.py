@@ -75,8 +75,9 @@ def test_every_file_names_the_same_python():
     assert [f"3.{minor + step}.1" in allowed for step in (-1, 0, 1)] == [False, True, False]
     assert PROJECT["tool"]["ruff"]["target-version"] == f"py3{minor}"
     assert PROJECT["tool"]["mypy"]["python_version"] == version
-    assert set(re.findall(r"Python (3\.\d+)", (ROOT / "README.md").read_text("utf-8"))) == {version}
-    for name in ("cluster.yaml", "docs/cluster.md"):
+    for name in ("README.md", "docs/cluster.md"):
+        assert set(re.findall(r"Python (3\.\d+)", (ROOT / name).read_text("utf-8"))) == {version}
+    for name in ("cluster.yaml", "docker/node.Dockerfile"):
         assert set(re.findall(r"-py3(\d+)-", (ROOT / name).read_text("utf-8"))) == {str(minor)}
 
 

@@ -106,7 +106,7 @@ class TitleGraph:
             more = (stop < sizes.size()).op("Squeeze")
             return [more, stop, *(graph.concat(*parts) for parts in zip(so_far, new, strict=True))]
 
-        empty = [*4 * [np.zeros(0, np.int64)], np.zeros(0, np.float32)]
+        empty: list[np.ndarray] = [np.zeros(0, kind) for kind in (*4 * [np.int64], np.float32)]
         _, *columns = graph.loop(sizes.size() > 0, [np.zeros(1, np.int64), *empty], step)
         order = columns[1].sort()[1]
         return [column.take(order) for column in columns]
