@@ -154,6 +154,15 @@ def test_printed_labels_lose_their_control_characters(cli, tmp_path):
         assert not set(printed) & set("\x1b\x07\x9b\u202e")
 
 
+@pytest.fixture
+def ctrl_c_works():
+    """A shell makes its background jobs ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_ends_a_command_cleanly_and_leaves_the_old_output(cli, monkeypatch, tmp_path, sent, code):
     def interrupted(*_):
