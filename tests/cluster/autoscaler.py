@@ -75,6 +75,7 @@ def slot_on_cpus(log, lost_in):
         nodes = [node for node in ray.nodes() if node["Alive"] and "GPU" in node["Resources"]]
         context = ray.get_runtime_context()
         facts |= {"node": context.get_node_id(), "given": context.get_assigned_resources()}
+        facts["ended"] = [node["DeathReasonMessage"] for node in ray.nodes() if not node["Alive"]]
         with log.open("a") as file:
             print(json.dumps({**facts, "up": [sorted(node["Resources"]) for node in nodes]}), file=file)
 

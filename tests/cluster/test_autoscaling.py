@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import ray
 import yaml
 
 import nersys
@@ -61,14 +60,13 @@ def run(tests_travel, files, tiny_encoder, tmp_path_factory):
             code = main([*command, "--out", str(folder / "run")])
         assert code == 0, said.getvalue()
         with nersys.cluster.runtime.connect():
-            nodes, managed, open_to = ray.nodes(), private.nodes_are_managed(), listeners(head)
+            managed, open_to = private.nodes_are_managed(), listeners(head)
     lines = [json.loads(line) for line in (folder / "workers.jsonl").read_text().splitlines()]
     summary = json.loads((folder / "run/summary.json").read_text())
     return SimpleNamespace(
         folder=folder / "run",
         said=said.getvalue(),
         summary=summary,
-        nodes=nodes,
         managed=managed,
         open_to=open_to,
         workers=[line for line in lines if "job" not in line],
@@ -95,8 +93,7 @@ def test_the_cluster_grows_for_the_folds_and_the_run_outlasts_an_idle_node(run):
 
     assert a10gs(run.trainers[0]) == 1
     assert max(a10gs(line) for line in run.trainers if line["job"].startswith("fold")) == 2
-    idle = [node for node in run.nodes if "idle" in node["DeathReasonMessage"].lower()]
-    assert min(node["EndTimeMs"] for node in idle) < 1000 * (run.folder / "model/model.json").stat().st_mtime
+    assert any("idle" in reason for reason in run.workers[-1]["ended"])  # as export began
 
 
 def test_a_fold_goes_on_from_its_checkpoint_on_another_node(run):

@@ -80,7 +80,7 @@ def test_the_first_rung_waits_for_every_searched_setting(tmp_path):
 
 @pytest.mark.parametrize(("warmup", "rung"), [(0.1, 1), (0.25, 2), (0.6, 3)])
 def test_without_late_methods_the_first_rung_follows_the_warm_up(warmup, rung):
-    config = override(preset_config("cpu", Config()), {"train.warmup": warmup, "train.evaluations": 4})
+    config = override(preset_config("quick", Config()), {"train.warmup": warmup, "train.evaluations": 4})
     assert Space.load(config).first_rung() == rung
 
 
