@@ -49,8 +49,8 @@ def recipe(*layers):
     return config.train
 
 
-def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64], features=None):
-    torch.manual_seed(0)
+def span_task(pretrained, recipe, train=TITLES[:64], dev=TITLES[:64], features=None, seed=0):
+    torch.manual_seed(seed)
     model = SpanModel.start(recipe, SCHEMA, pretrained, [record.text for record in train] * 2, features)
     return SpanTask(model, gold_shards(model, train), dev, Decoder(0.4), 0, features or Features())
 

@@ -101,7 +101,10 @@ def test_a_type_that_few_titles_label_is_learned_if_the_others_are_silent_on_it(
     settings = recipe(PLAIN, COMPACT, {"epochs": 10, "lr": 1e-2, "evaluations": 1})
 
     def recall(train):
-        task = span_task(pretrained, settings, TITLES[:40] + train, TITLES[:8])
+        return np.mean([recall_from(train, seed) for seed in range(3)])  # one start can double it
+
+    def recall_from(train, seed):
+        task = span_task(pretrained, settings, TITLES[:40] + train, TITLES[:8], seed=seed)
         list(task.trainer(torch.float32).run())
         found = task.model.eval().find([r.text for r in older], 0.5).to_spans(len(older), LABELS)
         pairs = zip(TITLES[40:200], found, strict=True)
