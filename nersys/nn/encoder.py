@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LSTM_IN_FP32 = ("cuda", torch.bfloat16), ("cpu", torch.float16)
+_LSTM_IN_FP32 = [("cuda", torch.bfloat16), ("cpu", torch.float16)]
+if not torch.cpu._is_avx512_bf16_supported():
+    _LSTM_IN_FP32.append(("cpu", torch.bfloat16))
 
 
 class Replayable(nn.Module):
@@ -47,7 +49,8 @@ def reverser(x: Tensor, lengths: Tensor) -> Callable[[Tensor], Tensor]:
 class Lstm(nn.LSTM):
     """One layer, batch first. It computes in fp32 where autocast would go wrong.
 
-    cuDNN takes fp16 even under bf16, when no loss scaling saves the small gradients. Few CPUs have an fp16 kernel.
+    cuDNN takes fp16 even under bf16, when no loss scaling saves the small gradients. Few CPUs have an fp16 kernel,
+    and only some a bf16 one.
     """
 
     def __init__(self, inputs: int, size: int) -> None:

@@ -128,3 +128,12 @@ def test_cheap_dropout_drops_at_its_rate_and_keeps_the_mean(rate):
     assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.005)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
     assert Dropout(rate).eval()(torch.ones(5)).tolist() == [1] * 5
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_bilstm_runs_in_half_precision_on_any_cpu(dtype):
+    torch.manual_seed(0)
+    lstm, x, lengths = BiLstm(6, 4, 1), torch.randn(2, 5, 6), torch.tensor([5, 5])
+    with torch.autocast("cpu", dtype):
+        found = lstm(x, lengths)
+    torch.testing.assert_close(found.float(), lstm(x, lengths), atol=0.02, rtol=0)
