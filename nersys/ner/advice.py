@@ -10,7 +10,7 @@ from nersys.data.splits import FEWEST_DEV
 from nersys.results import RunResults
 
 _TRUSTED = 0.02  # half the width of dev's interval
-_ERRORS_A_DOUBLING = 0.06, 0.2  # the least and the most that twice the labels removed; see docs/benchmarks.md
+_ERRORS_A_DOUBLING = 0.06, 0.2  # the least and the most that twice the labels removed
 _TRAILING = 0.01
 _ENOUGH_UNLABELED = 30_000
 
