@@ -19,6 +19,7 @@ from nersys.inference.predictor import Predictor
 from nersys.inference.sessions import open_session
 from nersys.ner.bodies.compact import graph as compact_graph
 from nersys.ner.bodies.ngram import graph as ngram_graph
+from nersys.ner.bodies.ngram.network import Ngrams
 from nersys.ner.graphs import SpanGraphs
 from nersys.ner.model import SpanModel
 from nersys.ner.schema import Schema
@@ -142,3 +143,13 @@ def test_int8_equals_rounding_the_input_of_each_product(body, module):
     fast, plain, exact = open_session(graph.finish(), "cpu").run(None, {"ids": tokens.ids, "lengths": tokens.lengths})
     # A value on the edge between two levels may fall either way, so a few states differ.
     assert np.median(abs(fast - plain)) < 1e-5 < np.median(abs(fast - exact)) / 10
+
+
+def test_a_hash_collision_at_the_end_of_a_title_does_not_reach_the_next():
+    graph, tokens, table = Graph(), TOKENIZER.encode(["为", "华"]), Ngrams(TOKENIZER, ["华为"], 1)
+    # The last hash is that of the first title's character and what lies beyond its end.
+    hashes = graph.constant(np.array([[0, 0], [int(table.hashes[1]), 0]], np.int64))
+    batch = Batch(graph.input("lengths", np.int64, ["titles"]), SCHEMA.window)
+    graph.output("rows", ngram_graph._rows(table, hashes, batch), np.int64, None)
+    [rows] = open_session(graph.finish(), "cpu").run(None, {"lengths": tokens.lengths})
+    assert rows.tolist() == [[1, 0], [0, 0]]

@@ -16,8 +16,9 @@ def _rows(ngrams: Ngrams, hashes: Value, batch: Batch) -> Value:
     """As `Ngrams.rows`, from the hashes [length - 1, start] of all strings."""
     rows = np.unique(array(ngrams.slots))  # which leaves out the strings that lost their slot
     beginning = hashes[: ngrams.longest].look_up(array(ngrams.hashes)[rows], rows, 0)
-    # No string crosses the end of a title, so none begins at -1, the last token, unless it ends there too.
-    ending = beginning.take((batch.index - np.arange(ngrams.longest)[:, None]).maximum(-1))
+    # A string that runs past the end of the title before can share a listed one's hash, and must not count in this one.
+    back = np.arange(ngrams.longest)[:, None]
+    ending = beginning.take((batch.index - back).maximum(0)) * (batch.place >= back).cast(np.int64)
     return batch.graph.concat(*(found.op("ReduceMax", [0]) for found in (beginning, ending))).op("Transpose")
 
 
