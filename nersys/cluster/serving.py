@@ -6,11 +6,12 @@ import itertools
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import ray
 from ray import serve
+from ray.serve.exceptions import DeploymentUnavailableError
 
 from nersys.cluster import private
 from nersys.cluster.resources import Resources, wait_for_node
@@ -58,7 +59,10 @@ def _handle() -> serve.handle.DeploymentHandle:
 class _ReplicaApplication(Application):
     async def collect_metrics(self) -> Iterable[Metric]:
         """Those of every replica, whichever of them is asked."""
-        replies = await _handle().broadcast("own_metrics").results_async(return_exceptions=True)
+        try:
+            replies = await _handle().broadcast("own_metrics").results_async(return_exceptions=True)
+        except DeploymentUnavailableError:  # this replica is being replaced, and its successor has not started
+            return self.metrics.collect()
         return itertools.chain.from_iterable(reply for reply in replies if isinstance(reply, list))
 
 
@@ -113,7 +117,8 @@ class ClusterServer:
         if isinstance(found, Served) and found.id != self.model_id:
             self._deploy()
             self.model_id = found.id
-        else:
+            return
+        with suppress(DeploymentUnavailableError):  # Serve is restarting every replica, so there is none to tell
             _handle().broadcast("take", found if isinstance(found, Refusal) else None).results(return_exceptions=True)
 
     @contextmanager
