@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import sys
 
@@ -16,7 +15,6 @@ from nersys.storage import Folder
 from tests.helpers import COMPACT, PLAIN, TINY_RUN, TITLES, recipe, span_task, write_jsonl
 
 torch.set_num_threads(1)
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the workers of parallel tests share cores, and must not spin on them
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,9 @@ _PRIVATE = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
+# By default torch's threads spin for milliseconds while they wait for each other. If another program uses one of
+# their cores, an LSTM's step then takes fifty times as long. The count is for GNU's OpenMP, and the policy for others.
+_SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "300"}
 _DRIVER = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints its banner even when told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -74,14 +77,15 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 
 
 def private_environment(state: Path) -> dict[str, str]:
-    """What Ray's own processes need in order to stay on loopback.
+    """What Ray's own processes need in order to stay on loopback, and to share this machine's cores.
 
     A head asks the cloud metadata addresses where it runs unless its home holds a cluster config,
     so it gets `state` as its home. Workers must be given the real one back, for caches and credentials.
     """
     (state / "ray_bootstrap_config.yaml").write_text("{}")
     private.stay_on_loopback()
-    return {**_PRIVATE, "HOME": str(state), LOCAL_STATE: str(state)}
+    waiting = {} if _SHARING_CORES.keys() & os.environ.keys() else _SHARING_CORES
+    return {**_PRIVATE, **waiting, "HOME": str(state), LOCAL_STATE: str(state)}
 
 
 def head_record(port: int | str) -> Path:

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+CPU_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
 _LSTM_IN_FP32 = [("cuda", torch.bfloat16), ("cpu", torch.float16)]
-if not torch.cpu._is_avx512_bf16_supported():
+if not CPU_HAS_BF16:
     _LSTM_IN_FP32.append(("cpu", torch.bfloat16))
 
 
