@@ -1,5 +1,9 @@
 import copy
 import itertools
+import os
+import re
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -103,6 +107,16 @@ def test_deepspeed_compiles_nothing(group):
 
 def test_an_embedded_ray_and_its_workers_listen_on_loopback_only(group):
     assert listeners(psutil.Process()) | group["listeners"] == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It asks GNU's OpenMP.")
+def test_a_workers_threads_hardly_spin_while_they_wait(ray_cluster, tmp_path):
+    def settings(_):
+        command = [sys.executable, "-c", "import torch"]
+        return subprocess.run(command, env={**os.environ, "OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True).stderr
+
+    [shown] = run_jobs([settings], Slot(1, 0, 1, 1, "fp32"), Folder.at(tmp_path))
+    assert int(re.search(rb"GOMP_SPINCOUNT = '(\d+)'", shown)[1]) <= 1000  # OpenMP's own default is 300,000
 
 
 def test_ray_gets_a_home_that_stops_its_metadata_requests(ray_cluster):
