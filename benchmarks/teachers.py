@@ -23,14 +23,15 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--titles", type=int, default=1000)
     arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
     args = arguments.parse_args()
     keep_freed_memory()
     config, shared = override(preset_config("cpu", Config()), {"train.evaluations": 1}), features(args.work / "cpu")
     train, dev = read_records(str(args.data / "train.txt"))[: args.titles], read_records(str(args.data / "dev.txt"))
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
     rows = [["Teacher", "Dev F1, mean", "Each seed", "Seconds"]]
-    for name, changes in VARIANTS.items():
-        recipe, scores, started = override(config, {"train": changes}).train, [], now()
+    for name in args.variants:
+        recipe, scores, started = override(config, {"train": VARIANTS[name]}).train, [], now()
         for seed in range(args.seeds):
             torch.manual_seed(seed)
             encoder, decoder = Pretrained(shared.encoder), Decoder(config.threshold)

@@ -91,9 +91,12 @@ def check_rows(found: Mapping[str, Any]) -> list[list[str]]:
 
 
 def search_line(tune: SearchResult) -> str:
-    line = f"trial {tune['winner']} wins with {tune['params']}" if tune["winner"] else "the default recipe stays"
+    line, best = "the default recipe stays", "the best other trial"
+    if tune["winner"]:
+        params = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in tune["params"].items())
+        line, best = f"trial {tune['winner']} wins with {', '.join(params)}", "it"
     if gain := tune["gain"]:
-        line += f"; the best other trial differs from the default by {gain['value']:+.4f} F1"
+        line += f"; {best} differs from the default by {gain['value']:+.4f} F1"
         line += f" (paired 95% interval {gain['low']:+.4f} to {gain['high']:+.4f})"
     if len(recipes := tune.get("recipes", [])) > 1:
         line += f"; the folds take trials {', '.join(map(str, recipes))} in turn"

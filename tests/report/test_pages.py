@@ -6,6 +6,7 @@ from nersys.data.checks import Contents, check
 from nersys.data.spans import Record, Span, SpanTable
 from nersys.ner.report import run_page
 from nersys.report.pages import check_page
+from nersys.report.summary import search_line
 from tests.processes import open_in_browser
 
 MARKUP = "<script>document.title='ran'</script><img src=x>"
@@ -60,3 +61,9 @@ def test_the_report_opens_with_advice_and_scores_that_claim_no_more_than_dev_sho
     page = PAGES["run"]()
     assert re.findall("<h2>(.*)</h2>", page)[:3] == ["What to do next", "Scores by type on dev", "Teachers and student"]
     assert "<td>0.50</td>" in page and not re.search(r"<td>0\.\d{3}", page.partition("<h2>Training")[0])
+
+
+def test_a_winning_trial_is_given_as_short_settings():
+    params = {"train.lr": 0.004410439992, "train.body.layer": 6, "train.awp.gate": "never"}
+    line = search_line({**results()["tune"], "winner": 1, "params": params})
+    assert line.startswith("trial 1 wins with train.lr=0.00441, train.body.layer=6, train.awp.gate=never; it differs")
