@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -15,6 +17,7 @@ from nersys.storage import Folder
 from tests.helpers import COMPACT, PLAIN, TINY_RUN, TITLES, recipe, span_task, write_jsonl
 
 torch.set_num_threads(1)
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the processes of parallel tests share cores, and must not spin on them
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +93,10 @@ def tests_travel():
 def ray_cluster(tests_travel):
     from nersys.cluster.runtime import connect
 
-    with connect():
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("OMP_WAIT_POLICY")  # so that its workers wait as a user's do
+            stack.enter_context(connect())
         yield
 
 

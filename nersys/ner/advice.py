@@ -10,7 +10,7 @@ from nersys.data.splits import FEWEST_DEV
 from nersys.results import RunResults
 
 _TRUSTED = 0.02  # half the width of dev's interval
-_ERRORS_A_DOUBLING = 0.06, 0.2  # the least and the most that twice the labels removed
+_ERRORS_A_DOUBLING = 0.04, 0.1  # the least and the most that twice the labels removed, in docs/benchmarks.md
 _TRAILING = 0.01
 _ENOUGH_UNLABELED = 30_000
 
@@ -38,7 +38,7 @@ def _more_labels(f1: float, titles: int) -> Advice:
     least, most = (share * (1 - f1) for share in _ERRORS_A_DOUBLING)
     return Advice(
         f"Twice the labels, {2 * titles:,} titles, would probably add {least:.3f} to {most:.3f} to F1, "
-        "to judge by the share of errors that doubling them removed on the benchmarks."
+        "to judge by the share of errors that doubling them removed on JD product titles."
     )
 
 

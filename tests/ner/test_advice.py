@@ -16,7 +16,7 @@ def advice(f1=Interval(0.78, 0.77, 0.79), teachers=0.785, dev=1000, unlabeled=40
 def test_a_sound_run_is_told_only_what_more_labels_would_buy():
     dev, labels, student = advice()
     assert "large enough" in dev.sentence and "0.780, give or take 0.010" in dev.sentence
-    assert "2,000 titles" in labels.sentence
+    assert "2,000 titles" in labels.sentence and "0.009 to 0.022" in labels.sentence
     assert "keeps up" in student.sentence and not student.command
 
 
