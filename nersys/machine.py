@@ -48,6 +48,7 @@ class Machine:
     a_pass: float  # seconds of a training pass over one token
     a_weight: float  # seconds for a token and a weight of a small network, forward
     a_layer: float  # seconds for a token and a layer of the encoder, forward
+    frozen_gain: float = 1  # how many times as fast a frozen layer is, in int8
 
     def fixed(self, seconds: float) -> float:
         """For work in Python, such as starting workers, that took that long on the reference machine."""
@@ -55,7 +56,8 @@ class Machine:
 
     def reading(self, cost: Cost, size: Size) -> float:
         """The seconds of forward passes on one worker, the frozen layers included."""
-        return size.tokens * (cost.weights * self.a_weight + (cost.trained_layers + cost.frozen_layers) * self.a_layer)
+        layers = cost.trained_layers + cost.frozen_layers / self.frozen_gain
+        return size.tokens * (cost.weights * self.a_weight + layers * self.a_layer)
 
     def training(self, cost: Cost, recipe: Optimization, size: Size) -> float:
         """The seconds on one worker."""

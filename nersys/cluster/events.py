@@ -21,6 +21,7 @@ class Event(NamedTuple):
     job: str
     done: float  # the share of the job that is complete
     scores: dict[str, float] | None = None
+    earlier: float = 0  # the share that an interrupted attempt did, which says nothing of the time that is left
 
 
 class _Mailbox:
@@ -46,10 +47,10 @@ class Reporter:
 
     def follow(self, job: str, trainer: Trainer) -> Iterator[dict[str, float]]:
         """Run `trainer`, report its progress, and yield its evaluations."""
-        posted = 0.0
+        posted, earlier = 0.0, trainer.state.step / trainer.steps
         for scores in trainer.run():
             if trainer.rank == 0 and (scores or time.monotonic() - posted > 2 * _INTERVAL):
-                self.post(Event(job, trainer.state.step / trainer.steps, scores))
+                self.post(Event(job, trainer.state.step / trainer.steps, scores, earlier))
                 posted = time.monotonic()
             if scores:
                 yield scores

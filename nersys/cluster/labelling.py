@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,5 +41,7 @@ def label_corpus(teachers: Ensemble, corpus: Corpus, slot: Slot, out: Folder, re
     """Label the shards that `out` does not have yet."""
     done = corpus.sizes.keys() & set(out.names())
     pending = [name for name in corpus.sizes if name not in done]
-    for name in itertools.chain(done, map_shards(partial(_start, teachers, corpus.folder, slot, out), pending, slot)):
+    for name in done:
+        reporter.post(Event(name, 1, earlier=1))
+    for name in map_shards(partial(_start, teachers, corpus.folder, slot, out), pending, slot):
         reporter.post(Event(name, 1))

@@ -105,7 +105,7 @@ def search(study: Study, config: RunConfig, setup: Setup, slot: Slot) -> None:
     )
     for trial in study.trials.values():
         asha.replay(trial)
-        setup.reporter.post(Event(_job_name(trial.number), 1))
+        setup.reporter.post(Event(_job_name(trial.number), 1, earlier=1))
     if pending := [number for number in range(config.tune.trials) if number not in study.trials]:
         trainable = tune.with_parameters(_run_trial, config=config, setup=setup, slot=slot)
         study.folder.delete("ray")

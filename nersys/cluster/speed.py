@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from torch import nn
 from nersys.cluster.launch import run_jobs
 from nersys.cluster.resources import Resources
 from nersys.cluster.worker import Worker
+from nersys.export.frozen import Int8Linear, ready_on
 from nersys.machine import Machine
 from nersys.storage import Folder
 from nersys.training.device import autocast
@@ -33,7 +35,16 @@ def _seconds(work: Callable[[], torch.Tensor]) -> float:
     return elapsed / max(count, 1)
 
 
-def _speeds(width: int, worker: Worker) -> tuple[float, float, float]:
+def _frozen_gain(width: int, worker: Worker) -> float:
+    block = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width), nn.LayerNorm(width))
+    with torch.no_grad(), autocast(*worker):
+        frozen, x = ready_on(copy.deepcopy(block), worker.device), torch.ones(1024, width)
+        if not isinstance(frozen[0], Int8Linear):
+            return 1
+        return _seconds(lambda: block(x)[0, 0]) / _seconds(lambda: frozen(x)[0, 0])
+
+
+def _speeds(width: int, worker: Worker) -> tuple[float, float, float, float]:
     """On stand-ins for the networks, since those need the vectors and the encoder that a run has yet to make."""
     tokens = 1024 if worker.device.type == "cpu" else 16384
     norm, gate = nn.LayerNorm(_WIDTH).to(worker.device), nn.Linear(3 * _WIDTH, 2 * _WIDTH).to(worker.device)
@@ -52,7 +63,8 @@ def _speeds(width: int, worker: Worker) -> tuple[float, float, float]:
             return layer(torch.ones(tokens // 64, 64, width, device=worker.device))[0, 0, 0]
 
     a_pass, a_batch = _seconds(partial(small, 1)), _seconds(partial(small, tokens))
-    return a_pass, a_batch / (3 * tokens * _BLOCKS * gate.weight.numel()), _seconds(large) / tokens
+    a_weight = a_batch / (3 * tokens * _BLOCKS * gate.weight.numel())
+    return a_pass, a_weight, _seconds(large) / tokens, _frozen_gain(width, worker)
 
 
 def measure(resources: Resources, layers: int, width: int, scratch: Folder) -> Machine:

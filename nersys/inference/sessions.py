@@ -36,11 +36,13 @@ def _load_cuda_libraries() -> None:
         onnxruntime.preload_dlls()
 
 
-def open_session(graph: bytes, device: str) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, device: str, threads: int = 1) -> onnxruntime.InferenceSession:
+    """Whole batches in parallel scale better than single operators, so most sessions have one thread."""
     if device == "cuda":
         _load_cuda_libraries()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # whole batches in parallel scale better than single operators
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # which would take other sessions' cores
     options.enable_mem_pattern = False  # it plans anew for each shape, and shapes rarely repeat
     options.log_severity_level = 3
     providers = [_CUDA, _CPU] if device == "cuda" else [_CPU]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from nersys.export.frozen import ready_on
 from nersys.inference.linking.layout import Passage, distinct
 from nersys.linking.networks import hidden_states
 from nersys.nn.encoder import length_mask
@@ -23,7 +24,7 @@ class FrozenLayers(StateCache[Passage]):
             yield torch.from_numpy(feed["ids"]).to(device), torch.from_numpy(feed["lengths"]).to(device)
 
     def _encode(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        hidden = hidden_states(self._encoder.to(ids.device), ids, lengths, lengths)[length_mask(ids, lengths)]
+        hidden = hidden_states(ready_on(self._encoder, ids.device), ids, lengths, lengths)[length_mask(ids, lengths)]
         return hidden.clamp(-448, 448).to(_STORED_AS).view(torch.int8)
 
     def __call__(self, ids: Tensor, lengths: Tensor) -> Tensor:

@@ -54,9 +54,17 @@ class StateCache[T](ABC):
     def _encode(self, ids: Tensor, lengths: Tensor) -> Tensor:
         """int8 [tokens, bytes], without the padding."""
 
+    def _load_encoder(self, layers: int) -> Any:
+        return self.pretrained.masked_lm(layers).base_model.eval()
+
     @cached_property
     def _encoder(self) -> Any:
-        return self.pretrained.masked_lm(self.layer).base_model.eval()
+        return self._load_encoder(self.layer)
+
+    def _forget(self) -> None:
+        """The encoder, and the states that came from it."""
+        vars(self).pop("_encoder", None)
+        self._recent, self._recent_tokens = OrderedDict(), 0
 
     def stored_names(self) -> list[str]:
         return [name for name in (self.folder / _STORED).names() if name.endswith(".parquet")]

@@ -28,7 +28,7 @@ class Display:
         self.console.print(printable(redact(text)), soft_wrap=True)
 
     @contextmanager
-    def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:
+    def bar(self, title: str) -> Iterator[Callable[..., None]]:
         """A progress bar, and the function that moves it to a share and sets the text beside it."""
         columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         progress = Progress(*columns, TextColumn("{task.fields[status]}"), console=self.console, refresh_per_second=2)
@@ -36,16 +36,14 @@ class Display:
         logged = time.monotonic()
         first: list[tuple[float, float]] = []  # time left counts from the first step, so start-up does not skew it
 
-        def update(done: float, text: str) -> None:
+        def update(done: float, text: str, earlier: float = 0) -> None:
             nonlocal logged
-            now = time.monotonic()
-            first[:] = first or [(now, done)]
-            since, base = first[0]
-            left = (
-                f"{timedelta(seconds=round((now - since) * (1 - done) / (done - base)))} left  "
-                if base < done < 1
-                else ""
-            )
+            now, new, left = time.monotonic(), done - earlier, ""
+            if new > 0:
+                first[:] = first or [(now, new)]
+                since, base = first[0]
+                if base < new and done < 1:
+                    left = f"{timedelta(seconds=round((now - since) * (1 - done) / (new - base)))} left  "
             progress.update(task, completed=min(done, 0.999), status=left + text)
             if not self.console.is_terminal and now - logged > _LOG_SECONDS:
                 self.say(f"{title}: {done:.0%}  {left}{text}")
@@ -88,16 +86,18 @@ class Curves:
 def tracking(display: Display, title: str, jobs: int, curves: Folder) -> Iterator[Callable[[Any], None]]:
     """Show the events of a stage's `jobs` as one bar, and record their scores."""
     done: dict[str, float] = {}
+    earlier: dict[str, float] = {}
     latest = ""
     with display.bar(title) as update, closing(Curves(curves)) as board:
 
         def handle(event: Any) -> None:
             nonlocal latest
             done[event.job] = event.done
+            earlier.setdefault(event.job, event.earlier)
             if event.scores:
                 board.add(event.job, event.scores)
                 name = next(name for name in event.scores if name not in ("step", "loss"))
                 latest = f"{event.job} {name} {event.scores[name]:.4f}"
-            update(sum(done.values()) / jobs, latest)
+            update(sum(done.values()) / jobs, latest, sum(earlier.values()) / jobs)
 
         yield handle

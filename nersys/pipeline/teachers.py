@@ -139,7 +139,7 @@ class Folds[T: Teachers](Stage[FoldsResult]):
         with context.progress(len(jobs)):
             pending = [job for job in jobs if not job.out.has(RESULT)]
             for name in {job.name for job in jobs} - {job.name for job in pending}:
-                context.reporter.post(Event(name, 1))
+                context.reporter.post(Event(name, 1, earlier=1))
             if pending:
                 slot = resources.share(len(pending), self.teachers.weights(context), resources.config.train_workers)
                 run_jobs(pending, slot, out)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from nersys.data.decoding import Decoder
+from nersys.export.frozen import ready_on
 from nersys.export.graphs import to_onnx
 from nersys.export.int8 import row_int8_graph
 from nersys.graph.titles import TitleGraph
@@ -54,6 +55,21 @@ def test_row_scales_equal_rounding_each_token_and_no_path_is_stored():
     assert np.median(abs(found - plain(ids).numpy())) < 1e-5 < np.median(abs(found - model(ids).numpy())) / 10
     assert "MatMul" not in {node.op_type for node in onnx.load_from_string(small).graph.node}
     assert b"test_int8.py" not in graph
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="other CPUs keep fp32")
+def test_a_frozen_encoder_rounds_the_tokens_of_its_wide_layers_unless_autocast_is_on():
+    torch.manual_seed(0)
+    model, ids, cpu = Wide().requires_grad_(False), torch.randint(9, (4, 11)), torch.device("cpu")
+    plain, exact = copy.deepcopy(model), model(ids)
+    plain.second.weight.data = rounded(plain.second.weight, 1, 63)
+    plain.second.register_forward_pre_hook(lambda _, x: rounded(x[0], -1, 127))
+    with torch.autocast("cpu", torch.bfloat16):
+        ready_on(model, cpu)
+    assert torch.equal(model(ids), exact)
+    found = ready_on(ready_on(model, cpu), cpu)(ids)
+    assert (found - plain(ids)).abs().median() < 1e-5 < (found - exact).abs().median() / 10
+    assert torch.equal(model.second(exact)[:1, :3], model.second(exact[:1, :3]))
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from nersys.ner.bodies.contextual.reader import Reader
 from nersys.ner.bodies.ngram.mlm import NgramLm
 from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.ner.model import SpanModel
+from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder
 from tests.helpers import NGRAM, PLAIN, SCHEMA, TITLES, recipe, span_task
 
@@ -68,6 +69,25 @@ def test_a_teacher_trains_without_the_encoder_and_shares_it_once_loaded(pretrain
     second.body.reader._encoder.register_forward_hook(lambda *call: encoded.append(len(call[2][0])))
     assert np.array_equal(first.find(TEXTS, 0.1).prob, second.find(TEXTS, 0.1).prob)
     assert sum(encoded) == 24
+
+
+@pytest.mark.parametrize(("kind", "layers"), [("bert", 1), ("roberta-prelayernorm", 1), ("megatron-bert", 2)])
+def test_new_titles_pass_only_the_layers_that_are_read_and_get_the_same_states(pretrained, tmp_path, kind, layers):
+    """The last two kinds normalise after their last layer."""
+    from transformers import AutoConfig, AutoModelForMaskedLM
+
+    settings, own = pretrained.folder.read_json("config.json"), Pretrained(Folder.at(tmp_path / "encoder"))
+    del settings["model_type"]
+    settings["max_position_embeddings"] = 512
+    pretrained.save_with(AutoModelForMaskedLM.from_config(AutoConfig.for_model(kind, **settings)), own.folder)
+    whole, reader = (Reader(own, 2, Folder.at(tmp_path), [1], SCHEMA.window) for _ in range(2))
+    whole.learn_projection(TEXTS, 8, CPU)
+    batch = next(whole._batches(TEXTS, CPU))
+    reader.will_read(1)
+    assert torch.equal(reader(*batch, 1), whole(*batch, 1))
+    assert reader._encoder.config.num_hidden_layers == layers
+    reader.will_read(2)
+    assert torch.equal(reader(*batch, 2), whole(*batch, 2))
 
 
 def test_untrained_it_is_the_ngram_network_in_either_script(pretrained, folder):

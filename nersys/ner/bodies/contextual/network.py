@@ -46,6 +46,7 @@ class ContextualNetwork(NgramNetwork):
         *earlier, last = self.config.layers
         reader = Reader(Pretrained(features.encoder), last, features.vectors[self.config.kind], earlier)
         self.reader = features.shared.setdefault(self.config.kind, reader)
+        self.reader.will_read(self.config.layer)
 
     def embed(self, ids: Tensor, lengths: Tensor, inside: Tensor) -> Tensor:
         states = self.dropout(self.reader(ids, lengths, self.config.layer))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from nersys.data.traditional import with_traditional
 from nersys.data.windows import split_windows
+from nersys.export.frozen import ready_on
 from nersys.nn.embeddings import VECTOR_SCALE
 from nersys.nn.encoder import length_mask, transformer_inputs
 from nersys.nn.states import StateCache, tokens_a_batch
@@ -25,6 +27,23 @@ _STEPS_A_DEVIATION = 24  # of int8, which then reaches five deviations of each c
 class Reader(StateCache[str]):
     earlier: Sequence[int] = ()  # layers below `layer`, whose states come from the same pass
     window: int = 0  # by which titles are cut to be stored
+    _deepest_read: int = field(default=0, init=False)
+
+    def will_read(self, layer: int) -> None:
+        """Once networks name the layers that they read, new texts pass through no deeper ones."""
+        if layer > self._deepest_read:
+            self._deepest_read = layer
+            self._forget()
+
+    def _load_encoder(self, layers: int) -> Any:
+        if 0 < self._deepest_read < layers:
+            cut = super()._load_encoder(self._deepest_read)
+            if (
+                "hidden_states" in cut.can_record_outputs
+            ):  # others cannot leave out a normalisation after the last layer
+                cut.config.tie_last_hidden_states = False
+                return cut
+        return super()._load_encoder(layers)
 
     def has_projection(self) -> bool:
         return self.folder.has(_PROJECTION)
@@ -36,7 +55,7 @@ class Reader(StateCache[str]):
     @torch.no_grad()
     def _hidden(self, ids: Tensor, lengths: Tensor) -> Tensor:
         """[layers, characters, the encoder's width], without the padding."""
-        encoder, inside = self._encoder.to(ids.device), length_mask(ids, lengths)
+        encoder, inside = ready_on(self._encoder, ids.device), length_mask(ids, lengths)
         states = encoder(**transformer_inputs(encoder, ids, lengths), output_hidden_states=True).hidden_states
         wanted = (states[min(layer, len(states) - 1)] for layer in (*self.earlier, self.layer))
         return torch.stack([hidden[:, 1:-1][inside].float() for hidden in wanted])
