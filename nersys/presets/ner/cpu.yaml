@@ -1,4 +1,4 @@
-# Two hours on two cores with AVX-512 BF16, for 8,000 labelled and 40,000 unlabelled titles.
+# Under two hours on two AVX2 cores, for 8,000 labelled and 40,000 unlabelled titles.
 # The encoder is not trained. The teachers read its states, and it gives characters and words their first vectors.
 encoder:
   layers: 8
