@@ -1,13 +1,13 @@
-# An hour on two cores at most, for 12,000 labelled mentions. Depth pays most in the student, so the teachers are thin.
+# An hour on two cores at most, for 12,000 labelled mentions. The teachers share all but their last layer.
 encoder:
   layers: 10
 train:
-  reader: {type: shared, layers: 2, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
-  epochs: 1
+  reader: {type: shared, frozen_layers: 9, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
+  epochs: 2
   min_steps: 100
   batch_size: 16
   encoder_lr: 2e-4
-  evaluations: 2
+  evaluations: 4
   attack: {type: none}
   kb_examples: 0
 tune:
@@ -15,7 +15,6 @@ tune:
   titles: 300
 clean: 0.01
 distill:
-  teachers_per_title: 2
   gold_weight: 0.9
 student:
   reader: {type: shared, entity_layers: 1, text_tokens: 48, entity_tokens: 40}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 import random
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from nersys.ner.bodies.network import BodyNetwork
 
 _SAMPLE_CHARACTERS = 16_384  # from which the principal components are found
+_AMPLE_CHARACTERS, _MOST_GAIN = 400_000, 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class EncoderStates(VectorStage):
         )
         return machine.fixed(20) + machine.reading(cost, size.plus(Size(0, 2 * _SAMPLE_CHARACTERS))) / machine.workers
 
+    @property
+    def gain(self) -> float:
+        """The map that reads the states starts at zero, and few labels give it few steps to grow."""
+        return min(max(1, math.sqrt(_AMPLE_CHARACTERS / Size.of(self.texts.train_texts).tokens)), _MOST_GAIN)
+
     def run(self, context: Context) -> Result:
         from nersys.ner.bodies.contextual.reader import Reader
         from nersys.pipeline.states import store_states
@@ -50,11 +57,11 @@ class EncoderStates(VectorStage):
         (*earlier, last), train = self.layers, self.texts.train_texts
         reader = Reader(context.encoder(self.encoder), last, context.out, earlier, self.window)
         count = min(len(train), 1 + _SAMPLE_CHARACTERS * len(train) // sum(map(len, train)))
-        sample, components = random.Random(self.seed).sample(train, count), self.components
+        sample, components, gain = random.Random(self.seed).sample(train, count), self.components, self.gain
 
         def learn_projection(worker: Worker) -> None:
             with autocast(*worker):
-                reader.learn_projection(sample, components, worker.device)
+                reader.learn_projection(sample, components, worker.device, gain)
 
         if not reader.has_projection():
             context.run_job(learn_projection, context.resources.share(1, 0))

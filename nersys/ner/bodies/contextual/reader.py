@@ -75,7 +75,7 @@ class Reader(StateCache[str]):
             ids = tokens.padded(row[batch], offset[batch], length[batch])
             yield torch.from_numpy(ids).to(device), torch.from_numpy(length[batch]).to(device)
 
-    def learn_projection(self, texts: Sequence[str], components: int, device: torch.device) -> None:
+    def learn_projection(self, texts: Sequence[str], components: int, device: torch.device, gain: float = 1) -> None:
         hidden = torch.cat([self._hidden(*batch) for batch in self._batches(texts, device)], dim=1).cpu().double()
         mean = hidden.mean(dim=1, keepdim=True)
         variances, directions = torch.linalg.eigh((hidden - mean).mT @ (hidden - mean) / hidden.shape[1])
@@ -83,7 +83,7 @@ class Reader(StateCache[str]):
         # A few directions hold most of an encoder's variance, so the others are raised part of the way to them.
         scales = (deviations / deviations.mean(dim=1, keepdim=True)).sqrt() * VECTOR_SCALE / _STEPS_A_DEVIATION
         basis = directions.flip(2)[..., :components] / deviations[:, None] * _STEPS_A_DEVIATION
-        tensors = {"mean": mean, "basis": basis, "scales": scales}
+        tensors = {"mean": mean, "basis": basis, "scales": gain * scales}
         self.folder.write(_PROJECTION, safetensors.torch.save({k: v.float().contiguous() for k, v in tensors.items()}))
 
     def __call__(self, ids: Tensor, lengths: Tensor, layer: int) -> Tensor:
