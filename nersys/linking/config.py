@@ -13,6 +13,11 @@ from nersys.errors import NersysError
 Tokens = Annotated[int, Field(ge=8, le=250)]
 
 
+def all_but_last(kept: int | None, depth: int) -> int:
+    """The layers under the last one that a reader keeps of an encoder."""
+    return min(kept or depth, depth) - 1
+
+
 class KbConfig(Node):
     files: list[str] = []
     """The knowledge base. Of two entities with one id, the later counts."""
@@ -31,8 +36,8 @@ class ReaderConfig(Node):
     """`cross` reads the marked text beside each candidate; `shared` reads each text and each entity once."""
     layers: PositiveInt | None = None
     """Keep only the first N layers of the encoder."""
-    frozen_layers: Annotated[NonNegativeInt, ADDED] = 0
-    """The first N of those do not learn, and their states are stored once for all teachers. For `shared` teachers."""
+    frozen_layers: Annotated[NonNegativeInt | Literal["auto"], ADDED] = 0
+    """The first N of those do not learn, and teachers share their states. `auto`: all but the last, where possible."""
     entity_layers: PositiveInt | None = None
     """Layers that read an entity, for `shared`. They do not learn. Default: all."""
     text_tokens: Tokens = 96
@@ -75,9 +80,19 @@ class LinkRecipe(Finetuning):
     forget: Rate = 0.15
     """Share of training mentions shown without link priors, so that the model also handles new ones."""
 
+    @property
+    def can_freeze(self) -> bool:
+        return self.reader.type == "shared" and self.attack.type == "none"
+
+    def frozen_layers(self, depth: int) -> int:
+        """Of an encoder with that many."""
+        if self.reader.frozen_layers != "auto":
+            return self.reader.frozen_layers
+        return all_but_last(self.reader.layers, depth) if self.can_freeze else 0
+
     @model_validator(mode="after")
     def _frozen_layers_have_one_reading(self) -> Self:
-        if self.reader.frozen_layers and (self.reader.type != "shared" or self.attack.type != "none"):
+        if self.reader.frozen_layers not in (0, "auto") and not self.can_freeze:
             raise NersysError("reader.frozen_layers needs the shared reader and no attack. Set it to 0 to use those.")
         return self
 

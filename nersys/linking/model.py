@@ -63,7 +63,8 @@ class LinkModel(Network):
         self.recipe, self.featurizer, self.finder = recipe, featurizer, finder
         shared = recipe.reader.type == "shared"
         entity_reader = EntityReader(transformer, recipe.reader.entity_layers) if shared else None
-        self.body, self.entity_reader = PassageReader(transformer, recipe.reader.frozen_layers), entity_reader
+        self.frozen_layers = recipe.frozen_layers(transformer.config.num_hidden_layers)
+        self.body, self.entity_reader = PassageReader(transformer, self.frozen_layers), entity_reader
         self.encoder_number = 0  # among the run's encoders
         self._known: dict[Passage, Tensor] = {}
         self.heads = LinkHeads(recipe, self.body.width, (FEATURES, BUCKETS), len(featurizer.spec.types), TOP)

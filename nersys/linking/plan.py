@@ -20,9 +20,13 @@ def plan(config: LinkConfig, inputs: LinkInputs, space: Space | None) -> Plan:
     data = stages.Mentions(inputs, inputs.checksum, inputs.train, inputs.dev)
     held_out, precision = sorted(keys_of([*inputs.dev, *inputs.test])), config.resources.precision
     recipes = cast(list[LinkRecipe], [config.train, *(space.recipes() if space else ())])
+    readers = [recipe.reader for recipe in recipes if recipe.reader.frozen_layers and recipe.can_freeze]
+    named = {reader.frozen_layers for reader in readers if reader.frozen_layers != "auto"}
+    kept = {reader.layers or 0 for reader in readers if reader.frozen_layers == "auto"}
     states = [
-        stages.FrozenStates(data, number, encoder, layer, config.train.reader.text_tokens)
-        for layer in sorted({recipe.reader.frozen_layers for recipe in recipes} - {0})
+        stage(data, number, encoder, layer, config.train.reader.text_tokens)
+        for stage, layers in ((stages.FrozenStates, named), (stages.StatesUnderLastLayer, kept))
+        for layer in sorted(layers)
         for number, encoder in enumerate(encoders)
     ]
     teachers = stages.LinkTeachers(config.seed, precision, data, encoders, held_out, kb.candidates, kb.fuzzy, states)

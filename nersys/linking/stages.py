@@ -18,7 +18,7 @@ from nersys.inference.linking.documents import Belief, Document, beliefs_in, doc
 from nersys.inference.linking.mentions import Parsed, duel_record
 from nersys.inference.linking.scoring import answer_counts, best_answer, score_links
 from nersys.linking.cleaning import doubts
-from nersys.linking.config import KbConfig, LinkRecipe, ReaderConfig
+from nersys.linking.config import KbConfig, LinkRecipe, ReaderConfig, all_but_last
 from nersys.linking.inputs import KB_FILE, LinkInputs
 from nersys.machine import Cost, Machine, Size
 from nersys.pipeline.context import Context
@@ -123,14 +123,17 @@ class FrozenStates(Stage[Result]):
     def name(self) -> str:
         return f"encoders/{self.number}-states-{self.layer}"
 
+    def layers(self, depth: int) -> int:
+        return self.layer
+
     def cache(self, context: Context, folder: Folder) -> FrozenLayers:
         from nersys.linking.frozen import FrozenLayers
 
-        return FrozenLayers(context.encoder(self.encoder), self.layer, folder)
+        return FrozenLayers(context.encoder(self.encoder), self.layers(context.result(self.encoder)["layers"]), folder)
 
     def seconds(self, machine: Machine) -> float:
-        reading = machine.reading(Cost(frozen_layers=min(self.layer, machine.layers)), Size.plus(*self.data.sizes()))
-        return machine.fixed(20) + reading / machine.workers
+        cost = Cost(frozen_layers=min(self.layers(machine.layers), machine.layers))
+        return machine.fixed(20) + machine.reading(cost, Size.plus(*self.data.sizes())) / machine.workers
 
     def run(self, context: Context) -> Result:
         from nersys.inference.linking.candidates import Finder
@@ -142,6 +145,18 @@ class FrozenStates(Stage[Result]):
         passages = (featurizer.shared_passage(q) for text in (*data.train, *data.dev) for q in finder.questions(text))
         store_states(self.cache(context, context.out), list(dict.fromkeys(passages)), context)
         return {}
+
+
+@dataclass(frozen=True)
+class StatesUnderLastLayer(FrozenStates):
+    """Here `layer` is the last that the teachers keep, or 0 if they keep all."""
+
+    @property
+    def name(self) -> str:
+        return f"encoders/{self.number}-states-under-{self.layer or 'last'}"
+
+    def layers(self, depth: int) -> int:
+        return all_but_last(self.layer, depth)
 
 
 @dataclass(frozen=True)
@@ -157,7 +172,8 @@ class LinkTeachers(Teachers):
         from nersys.linking.task import LinkData
 
         inputs, config = self.data.inputs, KbConfig(candidates=self.candidates, fuzzy=self.fuzzy)
-        frozen = {(stage.number, stage.layer): stage.cache(context, context.folder(stage)) for stage in self.states}
+        caches = ((stage.number, stage.cache(context, context.folder(stage))) for stage in self.states)
+        frozen = {(number, cache.layer): cache for number, cache in caches}
         known = inputs.types, inputs.nil_types, frozenset(self.held_out)
         return LinkData(context.folder(self.data), config, *known, list(map(context.encoder, self.encoders)), frozen)
 
@@ -184,7 +200,7 @@ class LinkTeachers(Teachers):
     def cost(self, recipe: LinkRecipe, machine: Machine) -> Cost:
         reader, train = recipe.reader, self.data.train
         layers = min(reader.layers or machine.layers, machine.layers)
-        frozen, readings = min(reader.frozen_layers, layers), 1.0
+        frozen, readings = min(recipe.frozen_layers(layers), layers), 1.0
         if reader.type == "cross":
             options = _OPTIONS * sum(len(text.spans) for text in train)
             readings = (

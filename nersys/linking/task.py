@@ -69,8 +69,8 @@ class LinkData:
     frozen: Mapping[tuple[int, int], FrozenLayers] = field(default_factory=dict)  # by an encoder's number and a layer
 
     def _attached(self, model: LinkModel) -> LinkModel:
-        if layers := model.recipe.reader.frozen_layers:
-            model.body.frozen = self.frozen[model.encoder_number, layers]
+        if model.frozen_layers:
+            model.body.frozen = self.frozen[model.encoder_number, model.frozen_layers]
         return model
 
     def load(self, network: Folder) -> LinkModel:

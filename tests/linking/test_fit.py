@@ -27,7 +27,7 @@ def inputs(tiny_encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("link")
     recipe = {**TINY, "min_steps": 0, "epochs": 10, "batch_size": 16}
     settings = {"encoder.name": tiny_encoder, "other_encoders": [tiny_encoder], "student": recipe}
-    settings |= {"train": recipe, "train.reader.frozen_layers": 1}
+    settings |= {"train": recipe, "train.reader.frozen_layers": "auto"}
     (folder / "config.yaml").write_text(yaml.safe_dump({**settings, "folds": 2, "tune": {"trials": 2, "titles": 40}}))
     unlabelled = [d._replace(spans=(Span(*d.spans[0][:2], "?"),)) for d in make_documents(60, seed=3)]
     return {
@@ -47,7 +47,7 @@ def run(ray_cluster, inputs, tmp_path_factory):
 
 def test_fit_predict_evaluate(run, inputs, cli, tmp_path):
     out, results = run
-    assert {"tune", "folds", "clean", "labels", "student", "export"} < results.keys()
+    assert {"tune", "folds", "clean", "labels", "student", "export", "encoders/1-states-under-last"} < results.keys()
     assert results["test"]["f1"] > 0.9
     assert cli("link", "predict", out / "model", inputs["test"], "--out", tmp_path / "pred.json")[0] == 0
     scores = json.loads(cli("link", "evaluate", inputs["test"], "--pred", tmp_path / "pred.json", "--json")[1])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import nersys
-from nersys.config.loading import override
+from nersys.config.loading import override, preset_config
 from nersys.data.spans import Span
 from nersys.errors import NersysError
 from nersys.inference.linking.documents import Document, certain
@@ -217,13 +217,30 @@ def test_importance_finds_the_largest_weights():
     torch.testing.assert_close(noise, logs.detach().exp(), rtol=0.15, atol=0)
 
 
-def test_stored_and_fresh_frozen_layers_give_what_the_whole_encoder_does(pretrained, tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "depth", "frozen"),
+    [
+        ({}, 10, 9),
+        ({}, 6, 5),
+        ({"reader.layers": 4}, 10, 3),
+        ({"reader.layers": 12}, 10, 9),
+        ({}, 1, 0),
+        ({"attack.type": "fgm"}, 10, 0),
+        ({"reader.type": "cross"}, 10, 0),
+    ],
+)
+def test_the_cpu_presets_teachers_train_their_last_layer_or_all_that_cannot_be_frozen(settings, depth, frozen):
+    assert override(preset_config("cpu", LinkConfig()), {"train": settings}).train.frozen_layers(depth) == frozen
+
+
+@pytest.mark.parametrize("setting", [1, "auto"])
+def test_stored_and_fresh_frozen_layers_give_what_the_whole_encoder_does(pretrained, tmp_path, setting):
     plain = {"reader.type": "shared", "attack.type": "none"}
     data, task = link_task(pretrained, tmp_path, plain)
     whole, frozen = task.model.eval(), FrozenLayers(pretrained, 1, Folder.at(tmp_path / "states"))
     passages = [whole.featurizer.shared_passage(q) for text in DEV[:5] for q in whole.finder.questions(text)]
     frozen.store("0.parquet", passages, torch.device("cpu"))
-    recipe = override(LinkConfig(train=whole.recipe), {"train.reader.frozen_layers": 1}).train
+    recipe = override(LinkConfig(train=whole.recipe), {"train.reader.frozen_layers": setting}).train
     data = replace(data, encoders=[pretrained], frozen={(0, 1): frozen})
     cut = data.start(recipe, pretrained, DOCUMENTS[:200]).eval()
     cut.heads, cut.finder = whole.heads, whole.finder

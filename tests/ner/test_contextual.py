@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from nersys.ner.bodies.base import Features
+from nersys.ner.bodies.contextual import EncoderStates
 from nersys.ner.bodies.contextual.reader import Reader
 from nersys.ner.bodies.ngram.mlm import NgramLm
 from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.ner.model import SpanModel
+from nersys.ner.stages.vectors import Texts
 from nersys.nn.pretrained import Pretrained
 from nersys.storage import Folder
 from tests.helpers import NGRAM, PLAIN, SCHEMA, TITLES, recipe, span_task
@@ -53,6 +55,18 @@ def test_stored_and_fresh_states_are_the_principal_components_of_the_layer(pretr
     signs = (states[inside] * wanted).sum(dim=0).sign()
     torch.testing.assert_close(states[inside] * signs, wanted, atol=0.01, rtol=0)
     assert not states[~inside].any()
+
+
+def test_fewer_labels_get_larger_states(pretrained, folder, tmp_path):
+    def gain(characters):
+        texts = Texts(["壳" * 50] * (characters // 50), None, None, None)
+        return EncoderStates(KIND, texts, 0, None, [1, 2], 8, SCHEMA.window, []).gain
+
+    assert [gain(count) for count in (500, 25_000, 100_000, 900_000)] == [8, 4, 2, 1]
+    plain, scaled = (Reader(pretrained, 2, place, [1], SCHEMA.window) for place in (folder / KIND, Folder.at(tmp_path)))
+    scaled.learn_projection(TEXTS, 8, CPU, gain=4)
+    batch = next(plain._batches(TEXTS[24:], CPU))
+    torch.testing.assert_close(scaled(*batch, 2), 4 * plain(*batch, 2))
 
 
 def test_a_teacher_trains_without_the_encoder_and_shares_it_once_loaded(pretrained, folder, tmp_path):

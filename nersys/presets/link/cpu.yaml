@@ -2,7 +2,7 @@
 encoder:
   layers: 10
 train:
-  reader: {type: shared, frozen_layers: 9, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
+  reader: {type: shared, frozen_layers: auto, entity_layers: 1, text_tokens: 48, entity_tokens: 40}
   epochs: 2
   min_steps: 100
   batch_size: 16
