@@ -8,7 +8,6 @@ import pytest
 import torch
 import yaml
 
-from nersys.cli.main import main
 from nersys.data.decoding import Decoder
 from nersys.data.spans import Record, Span
 from nersys.data.tokenizer import fold_text
@@ -113,6 +112,7 @@ def files(tiny_encoder, tmp_path_factory):
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process. Gives its exit code, its output and its messages."""
+    from nersys.cli.main import main  # the CUDA tests run without the command line's libraries
 
     def run(*args):
         code = main([str(arg) for arg in args])

@@ -46,6 +46,7 @@ class Replay:
         self.parameters = [parameter for parameter in body.parameters() if parameter.requires_grad]
         self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.graphs: dict[torch.Size, _Graphs] = {}
+        self.most_graphs = _MOST_GRAPHS
         self.stream, self.pool, self.calls = torch.cuda.Stream(), torch.cuda.graph_pool_handle(), 0
 
     @contextmanager
@@ -53,8 +54,8 @@ class Replay:
         vars(self.body)["forward"] = self
         try:
             yield
-        except torch.OutOfMemoryError:  # smaller micro-batches follow, and need the memory that these graphs hold
-            self.graphs, self.pool = {}, torch.cuda.graph_pool_handle()
+        except torch.OutOfMemoryError:  # smaller micro-batches follow, and a graph needs room for all gradients twice
+            self.graphs, self.most_graphs = {}, 0
             raise
         finally:
             del vars(self.body)["forward"]
@@ -63,7 +64,7 @@ class Replay:
         inputs = padded(ids, lengths)
         shape = inputs[0].shape
         if shape not in self.graphs:
-            if shape.numel() > _MOST_TOKENS or shape[1] > self.body.longest or len(self.graphs) == _MOST_GRAPHS:
+            if shape.numel() > _MOST_TOKENS or shape[1] > self.body.longest or len(self.graphs) == self.most_graphs:
                 return self.eager(ids, lengths)
             self.graphs[shape] = self._capture(*inputs)
         self.calls += 1
