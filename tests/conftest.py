@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,6 +18,13 @@ from tests.helpers import COMPACT, PLAIN, TINY_RUN, TITLES, recipe, span_task, w
 
 torch.set_num_threads(1)
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # the processes of parallel tests share cores, and must not spin on them
+STARTUP = str(Path(__file__).parent / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")]))
+
+
+def pytest_collection_modifyitems(items):
+    """The folders with whole runs go first, so that the parallel workers end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("cluster", "labels", "linking", "pipeline", "serving"))
 
 
 @pytest.fixture(scope="session")

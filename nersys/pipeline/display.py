@@ -38,7 +38,7 @@ class Display:
 
         def update(done: float, text: str, earlier: float = 0) -> None:
             nonlocal logged
-            now, new, left = time.monotonic(), done - earlier, ""
+            now, new, left = time.monotonic(), round(done - earlier, 9), ""
             if new > 0:
                 first[:] = first or [(now, new)]
                 since, base = first[0]
