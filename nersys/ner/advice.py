@@ -42,7 +42,7 @@ def _more_labels(f1: float, titles: int) -> Advice:
     )
 
 
-def _student(results: RunResults, f1: float, epochs: float) -> Advice:
+def _student(results: RunResults, f1: float) -> Advice:
     teachers, unlabeled = results["folds"]["ensemble_f1"], results["data"]["counts"]["unlabeled"]
     if teachers - f1 <= _TRAILING:
         return Advice(f"The student keeps up with its teachers, whose ensemble scores {teachers:.3f} on dev.")
@@ -51,11 +51,13 @@ def _student(results: RunResults, f1: float, epochs: float) -> Advice:
     if unlabeled < _ENOUGH_UNLABELED:
         cause = f"It learns from them on unlabelled titles, and had {unlabeled:,}. Give it your whole catalogue:"
         return Advice(f"{trails} {cause}", again + "data.unlabeled=TITLES.txt")
-    return Advice(f"{trails} Train it for twice as long, on the same labels:", f"{again}student.epochs={2 * epochs:g}")
+    steps = 2 * results["student"]["steps"]  # more epochs would change nothing where a bound has set the steps
+    longer = f"{again}student.min_steps={steps} --set student.max_steps={steps}"
+    return Advice(f"{trails} Train it for twice as long, on the same labels:", longer)
 
 
-def advise(results: RunResults, f1: Interval, epochs: float) -> Iterator[Advice]:
-    """`f1` is the exported model's on dev, and `epochs` are the student's."""
+def advise(results: RunResults, f1: Interval) -> Iterator[Advice]:
+    """`f1` is the exported model's on dev."""
     counts = results["data"]["counts"]
     if "agreement" in results["data"]:
         yield Advice(
@@ -65,4 +67,4 @@ def advise(results: RunResults, f1: Interval, epochs: float) -> Iterator[Advice]
     yield _dev(f1, counts["dev"])
     if f1.value < 1:
         yield _more_labels(f1.value, counts["train"])
-    yield _student(results, f1.value, epochs)
+    yield _student(results, f1.value)

@@ -60,12 +60,12 @@ def _accuracy(dev: Sequence[Record], predicted: SpanLists) -> dict[str, Any]:
     }
 
 
-def run_page(results: RunResults, dev: Sequence[Record], found: SpanTable, labels: Sequence[str], epochs: float) -> str:
-    """`found` is what the exported model finds in `dev`, and `epochs` are the student's."""
+def run_page(results: RunResults, dev: Sequence[Record], found: SpanTable, labels: Sequence[str]) -> str:
+    """`found` is what the exported model finds in `dev`."""
     predicted, facts = judged(dev, found.to_spans(len(dev), labels)), results["data"]
     known = found[are_whole(dev, labels)[found.row, found.label]]
     tradeoff = tradeoff_section(curves([record.spans for record in dev], known, labels))
-    advice = list(advise(results, bootstrap(title_counts([record.spans for record in dev], predicted)), epochs))
+    advice = list(advise(results, bootstrap(title_counts([record.spans for record in dev], predicted))))
     data = {**data_section(facts["check"]), "warnings": facts["notes"]}
     return render_run(
         "ner.html", results, advice=advice, accuracy=_accuracy(dev, predicted), tradeoff=tradeoff, data=data

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from nersys.config.loading import override, parse_override
+from nersys.config.loading import override, parse_override, preset_config
 from nersys.data.scoring import Interval
 from nersys.ner.advice import advise
 from nersys.ner.config import Config
@@ -10,7 +10,8 @@ from nersys.ner.config import Config
 
 def advice(f1=Interval(0.78, 0.77, 0.79), teachers=0.785, dev=1000, unlabeled=40_000, **facts):  # noqa: B008
     counts = {"train": 1000, "dev": dev, "unlabeled": unlabeled}
-    return list(advise({"data": {"counts": counts, **facts}, "folds": {"ensemble_f1": teachers}}, f1, 6))
+    results = {"data": {"counts": counts, **facts}, "folds": {"ensemble_f1": teachers}, "student": {"steps": 13_000}}
+    return list(advise(results, f1))
 
 
 def test_a_sound_run_is_told_only_what_more_labels_would_buy():
@@ -29,13 +30,19 @@ def test_a_small_dev_is_not_trusted_even_if_it_is_all_right(f1, titles, wanted):
 
 
 @pytest.mark.parametrize(
-    ("unlabeled", "key", "value"), [(0, "data.unlabeled", "TITLES.txt"), (10**5, "student.epochs", 12)]
+    ("unlabeled", "key", "value"), [(0, "data.unlabeled", "TITLES.txt"), (10**5, "student.max_steps", 26_000)]
 )
 def test_a_trailing_student_comes_with_a_valid_command(unlabeled, key, value):
     sentence, command = advice(teachers=0.81, unlabeled=unlabeled)[-1]
     assert "trails its teachers by 0.030" in sentence
     assert parse_override(shlex.split(command)[-1]) == (key, value)
     assert override(Config(), {key: value}) != Config()
+
+
+def test_the_advice_doubles_a_student_whose_steps_the_preset_has_capped():
+    config, words = preset_config("cpu", Config()), shlex.split(advice(teachers=0.81)[-1].command)
+    longer = override(config, dict(parse_override(word) for word in words if "=" in word))
+    assert (config.student.steps(2000), longer.student.steps(2000)) == (13_000, 26_000)
 
 
 def test_agreement_with_word_lists_is_no_ground_for_advice():

@@ -82,4 +82,4 @@ class SpanReport(Report[SpanExport]):
 
         dev, predictor = self.export.dev, Predictor.load(model, "cpu")
         found = predictor.find([record.text for record in dev])
-        return run_page(results, dev, found, predictor.labels, self.export.student.recipe.epochs)
+        return run_page(results, dev, found, predictor.labels)
