@@ -35,7 +35,7 @@ PREDICTED = [DEV[0]._replace(spans=(Span(0, 2, "产品"),))]
 LABELS = sorted({span.label for record in DEV + PREDICTED for span in record.spans})
 PAGES = {
     "check": lambda: check_page(FOUND),
-    "run": lambda: run_page(results(), DEV, SpanTable.from_records(PREDICTED, LABELS), LABELS, 6),
+    "run": lambda: run_page(results(), DEV, SpanTable.from_records(PREDICTED, LABELS), LABELS),
 }
 
 
