@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import statistics
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import optuna
-import psutil
 
-from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, parser, report
+from benchmarks.common import DEVICE, DTYPE, RESOURCES, features, now, parser, report
 from nersys.cluster.events import open_mailbox
 from nersys.cluster.finetuning import Setup
 from nersys.cluster.resources import Resources
@@ -22,6 +20,7 @@ from nersys.cluster.study import Study, distribution
 from nersys.cluster.worker import Worker
 from nersys.config.loading import override, preset_config
 from nersys.config.space import Space
+from nersys.cores import usable_cores
 from nersys.data.decoding import Decoder
 from nersys.formats.reading import read_records
 from nersys.ner.config import Config
@@ -35,34 +34,27 @@ from nersys.training.device import keep_freed_memory
 POOR = {"train.lr": 1e-4, "train.body.dropout": 0.5, "train.rdrop.weight": 10.0}
 
 
-def cpu_seconds() -> float:
-    """Of this process and all that it has started, Ray's own among them."""
-    return sum(sum(process.cpu_times()[:4]) for process in [psutil.Process(), *psutil.Process().children(True)])
-
-
 def whole_trial(config: Config, setup: Setup, params: dict[str, Any]) -> float:
     recipe = override(config, {**params, "train.evaluations": 1}).train
     return list(setup.task(Worker(DEVICE, DTYPE), recipe, setup.train).trainer(DTYPE).run())[-1]["f1"]
 
 
-def with_nersys(config: Config, setup: Setup) -> tuple[dict[str, Any], float]:
-    """The winner's settings, and the CPU seconds, which include Ray's start."""
-    started = cpu_seconds()
+def with_nersys(config: Config, setup: Setup) -> dict[str, Any]:
+    """The winner's settings. Ray's start counts towards its time."""
     with tempfile.TemporaryDirectory() as scratch, connect():
         study = Study(Space.load(config), Folder.at(scratch), setup.seed)
         slot = Resources.of_cluster(RESOURCES).share(config.tune.trials, 0)
         search(study, trial_config(config, 1), replace(setup, reporter=open_mailbox()), slot)
-        return study.verdict()["params"], cpu_seconds() - started
+        return study.verdict()["params"]
 
 
-def with_optuna(config: Config, setup: Setup) -> tuple[dict[str, Any], float]:
-    started = time.process_time()
+def with_optuna(config: Config, setup: Setup) -> dict[str, Any]:
     space = {key: distribution(dimension) for key, dimension in Space.load(config).dimensions.items()}
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=setup.seed))
     for _ in range(config.tune.trials):
         trial = study.ask(space)
         study.tell(trial, whole_trial(config, setup, trial.params))
-    return study.best_params, time.process_time() - started
+    return study.best_params
 
 
 def main() -> None:
@@ -74,16 +66,16 @@ def main() -> None:
     train, dev = (read_records(str(args.data / f"{name}.txt")) for name in ("train", "dev"))
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
     teacher = partial(teacher_task, schema, Decoder(config.threshold), shared)
-    systems = {"The poor recipe": lambda *_: ({}, 0.0), "Optuna": with_optuna, "nersys": with_nersys}
-    rows = [["", "Dev F1 of the winner, trained anew", "Each seed", "CPU seconds"]]
+    systems = {"The poor recipe": lambda *_: {}, "Optuna": with_optuna, "nersys": with_nersys}
+    rows = [["", "Dev F1 of the winner, trained anew", "Each seed", "Core-seconds"]]
     for name, system in systems.items():
         scores, times = [], []
         for seed in range(args.seeds):
             setup = Setup(teacher, [Pretrained(shared.encoder)], train[: config.tune.titles], dev, seed, 5, None)
-            params, took = system(config, setup)
+            started, params = now(), system(config, setup)
+            times.append((now() - started) * usable_cores())  # a worker that ends takes its CPU time with it
             # With another seed, or the luck that made a trial the best would count for its recipe.
             scores.append(100 * whole_trial(config, replace(setup, seed=seed + 100), params))
-            times.append(took)
         each = ", ".join(f"{score:.1f}" for score in scores)
         rows.append([name, f"{statistics.mean(scores):.1f}", each, f"{statistics.mean(times):.0f}"])
         print(*rows[-1], flush=True)
