@@ -38,9 +38,8 @@ class Reader(StateCache[str]):
     def _load_encoder(self, layers: int) -> Any:
         if 0 < self._deepest_read < layers:
             cut = super()._load_encoder(self._deepest_read)
-            if (
-                "hidden_states" in cut.can_record_outputs
-            ):  # others cannot leave out a normalisation after the last layer
+            # Other encoders cannot leave out a normalisation that follows their last layer.
+            if "hidden_states" in cut.can_record_outputs:
                 cut.config.tie_last_hidden_states = False
                 return cut
         return super()._load_encoder(layers)
