@@ -28,6 +28,7 @@ def inputs(tiny_encoder, tmp_path_factory):
     recipe = {**TINY, "min_steps": 0, "epochs": 10, "batch_size": 16}
     settings = {"encoder.name": tiny_encoder, "other_encoders": [tiny_encoder], "student": recipe}
     settings |= {"train": recipe, "train.reader.frozen_layers": "auto"}
+    settings["resources.precision"] = "fp32"  # so that CPUs with and without bf16 train the same tiny teachers
     (folder / "config.yaml").write_text(yaml.safe_dump({**settings, "folds": 2, "tune": {"trials": 2, "titles": 40}}))
     unlabelled = [d._replace(spans=(Span(*d.spans[0][:2], "?"),)) for d in make_documents(60, seed=3)]
     return {
