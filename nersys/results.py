@@ -86,6 +86,11 @@ class FoldsResult(Result):
     ensemble_f1: float
 
 
+class FinetunedResult(TrainingResult):
+    weight: float  # its share of the vote, as dev chose it
+    ensemble_f1: float  # of it and the folds
+
+
 class CleanResult(Result):
     removed: int
     mentions: int
@@ -136,8 +141,10 @@ RunResults = TypedDict(
         "pretrain/tapt": PretrainResult,
         "tune": SearchResult,
         "folds": FoldsResult,
+        "finetuned": FinetunedResult,
         "clean": CleanResult,
         "labels": CorpusResult,
+        "mixed-labels": CorpusResult,
         "student": TrainingResult,
         "export": ExportResult,
         "test": ScoreResult,

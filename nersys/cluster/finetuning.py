@@ -1,4 +1,4 @@
-"""A fold and the student, as a worker trains them."""
+"""A teacher and the student, as a worker trains them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Setup:
     checkpoint_minutes: float
     reporter: Reporter
 
-    def task(self, worker: Worker, recipe: Finetuning, train: Sequence[Any], job: FoldJob | None = None) -> AnyTask:
+    def task(self, worker: Worker, recipe: Finetuning, train: Sequence[Any], job: TeacherJob | None = None) -> AnyTask:
         """A teacher's last round. Each makes its own pseudo-labels, so none learns of the fold that it must predict."""
         fold = job.fold if job else 0
         seed, encoder = self.seed + fold, self.encoders[fold % len(self.encoders)]
@@ -88,26 +88,24 @@ def outcome(task: AnyTask, trainer: Trainer) -> TrainingResult:
 
 
 @dataclass(frozen=True)
-class FoldJob:
-    """Trains on all but one fold, then predicts that fold and dev."""
+class TeacherJob:
+    """Trains on all but one fold, if it has one, then predicts that fold and dev."""
 
-    fold: int
+    name: str
     setup: Setup
     recipe: Finetuning
-    held: list[bool]  # for each training title, whether it is in this fold
     out: Folder
-
-    @property
-    def name(self) -> str:
-        return f"fold-{self.fold}"
+    fold: int = 0
+    held: Sequence[bool] = ()  # for each training title, whether it is in this fold
 
     def __call__(self, worker: Worker) -> None:
         setup = self.setup
-        train = [record for record, held in zip(setup.train, self.held, strict=True) if not held]
+        train = [record for record, held in itertools.zip_longest(setup.train, self.held) if not held]
         task = setup.task(worker, self.recipe, train, self)
         trainer = setup.fit(self.name, task, worker, self.out)
         if trainer.rank == 0:
-            for name, records in ((HELD_OUT, list(itertools.compress(setup.train, self.held))), (DEV, setup.dev)):
+            held = {HELD_OUT: list(itertools.compress(setup.train, self.held))} if self.held else {}
+            for name, records in {**held, DEV: setup.dev}.items():
                 with inference(task.model, worker.dtype):
                     self.out.write_table(name, task.predictions(records))
             self.out.write_json(RESULT, outcome(task, trainer))

@@ -130,6 +130,9 @@ class SpanTable:
         row, start, end, label, _ = joined[first].columns
         return cls(row, start, end, label, np.add.reduceat(joined.prob / voters, first))
 
+    def times(self, factor: float) -> SpanTable:
+        return SpanTable(self.row, self.start, self.end, self.label, self.prob * np.float32(factor))
+
     @property
     def columns(self) -> tuple[Ints, Ints, Ints, Ints, Floats]:
         return self.row, self.start, self.end, self.label, self.prob

@@ -134,12 +134,14 @@ class Request:
         config = _absolute(config)
         if not config.data.train and not (self.until == "pretrain" and config.data.unlabeled):
             raise NersysError("There is nothing to train on. Give labelled titles with --train.")
-        for name, recipe in (("train", config.train), ("student", config.student)):
+        recipes = {"train": config.train, "student": config.student}
+        recipes |= {"finetuned.recipe": config.finetuned.recipe} if isinstance(config, Config) else {}
+        for name, recipe in recipes.items():
             if not recipe.epochs:
                 raise NersysError(f"{name}.epochs is 0, which would leave the model untrained.")
         space = Space.load(config) if config.tune.trials > 1 else None
         if isinstance(config, Config):
-            _check_recipes(config, [config.train, *(space.recipes() if space else ())])
+            _check_recipes(config, [config.train, config.finetuned.recipe, *(space.recipes() if space else ())])
         if isinstance(config, LinkConfig) and config.student.reader.frozen_layers:
             raise NersysError("The student is exported whole, so student.reader.frozen_layers must be 0.")
         budget = None if self.time_budget is None else parse_duration(self.time_budget)

@@ -18,6 +18,7 @@ _LEAST_EFFORT, _MOST_EFFORT = 0.01, 4.0
 _TIGHT_EFFORT = 0.4  # below which the config's economies are made
 _FEWEST_TRIALS = 4  # fewer would hardly find anything
 _EFFORT_FOR_MLM = 0.3  # below which a small network's pretraining is mostly the time that DeepSpeed takes to start
+_EFFORT_FOR_FINETUNING = 0.3  # the encoder is of no use as a teacher with fewer steps, so it has all or none
 _VECTOR_TITLES = 1_000_000  # at an effort of 1
 
 
@@ -43,6 +44,7 @@ def _changes(config: RunConfig, effort: float, labelled: int, unlabeled: int) ->
         **dict.fromkeys(("train.epochs", "train.min_steps"), min(root, 1.25)),
         **dict.fromkeys(("student.epochs", "student.min_steps"), root),
         "student.max_steps": effort,
+        "finetuned.most_characters": effort >= _EFFORT_FOR_FINETUNING,
         "distill.fill": min(root, 1),
     }
     changes: dict[str, Setting] = {

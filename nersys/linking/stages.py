@@ -32,7 +32,7 @@ from nersys.runs import OUT_OF_FOLD
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
-    from nersys.cluster.finetuning import AnyTask, FoldJob, Setup
+    from nersys.cluster.finetuning import AnyTask, Setup, TeacherJob
     from nersys.inference.linking.linker import Linker
     from nersys.linking.frozen import FrozenLayers
     from nersys.linking.task import LinkData
@@ -214,7 +214,7 @@ class LinkTeachers(Teachers):
 
 @dataclass(frozen=True)
 class LinkFolds(Folds[LinkTeachers]):
-    def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
+    def combine(self, jobs: Sequence[TeacherJob], out: Folder) -> tuple[Ints, Ints]:
         from nersys.cluster.finetuning import DEV, HELD_OUT
         from nersys.linking.distill import ensemble
 
@@ -261,7 +261,7 @@ class Cleaning(Stage[CleanResult]):
 
 @dataclass(frozen=True)
 class LinkLabels(SoftLabels):
-    def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
+    def labeller(self, context: Context) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
         from nersys.linking.distill import soft_labels
 
         return partial(soft_labels, self.teachers_per_title)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nersys.data.scoring import Interval
 from nersys.data.splits import FEWEST_DEV
+from nersys.report.summary import ensemble_f1
 from nersys.results import RunResults
 
 _TRUSTED = 0.02  # half the width of dev's interval
@@ -43,7 +44,7 @@ def _more_labels(f1: float, titles: int) -> Advice:
 
 
 def _student(results: RunResults, f1: float) -> Advice:
-    teachers, unlabeled = results["folds"]["ensemble_f1"], results["data"]["counts"]["unlabeled"]
+    teachers, unlabeled = ensemble_f1(results), results["data"]["counts"]["unlabeled"]
     if teachers - f1 <= _TRAILING:
         return Advice(f"The student keeps up with its teachers, whose ensemble scores {teachers:.3f} on dev.")
     trails = f"The student trails its teachers by {teachers - f1:.3f} on dev."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -125,6 +125,26 @@ class Recipe(Finetuning):
         return [*self.body.needs(sources), *[sources.word2vec("words")] * bool(self.augment.synonyms)]
 
 
+def _plain_encoder(**settings: Any) -> Recipe:
+    """The encoder under the two-step head, with none of the methods that make a step dearer."""
+    return Recipe(
+        body=EncoderBody(lstm_layers=0, dropout=0.1),
+        head=HeadConfig(type="two_step"),
+        poly=[],
+        rdrop=RDropConfig(weight=0),
+        attack=AttackConfig(type="none"),
+        awp=AwpConfig(gate="never"),
+        **settings,
+    )
+
+
+class FinetunedConfig(Node):
+    most_characters: NonNegativeInt = 0
+    """If `train` has at most this many, the encoder is fine-tuned on all of it, as one more teacher."""
+    recipe: Recipe = _plain_encoder(epochs=5, min_steps=100, batch_size=32, encoder_lr=1e-4, lr=2e-3, evaluations=2)
+    """How it is trained, with the keys of `train`."""
+
+
 class DistillConfig(Distillation):
     fill: Annotated[NonNegativeInt, ADDED] = 0
     """With fewer unlabelled titles than this, recombine training titles to make up the rest, 8 for each at most."""
@@ -145,20 +165,11 @@ class Config(RunConfig):
     vectors: VectorsConfig = VectorsConfig()
     train: Recipe = Recipe()
     """The teachers' recipe, and the first trial of the search."""
+    finetuned: Annotated[FinetunedConfig, ADDED] = FinetunedConfig()
     threshold: Annotated[float, Field(ge=0.1, lt=1)] = 0.4
     """Least probability of an entity."""
     distill: DistillConfig = DistillConfig()
-    student: Recipe = Recipe(
-        body=EncoderBody(lstm_layers=0, dropout=0.1),
-        head=HeadConfig(type="two_step"),
-        epochs=3,
-        batch_size=64,
-        encoder_lr=5e-5,
-        poly=[],
-        rdrop=RDropConfig(weight=0),
-        attack=AttackConfig(type="none"),
-        awp=AwpConfig(gate="never"),
-    )
+    student: Recipe = _plain_encoder(epochs=3, batch_size=64, encoder_lr=5e-5)
     """The deployed model's recipe."""
 
     def economies(self, labelled: int) -> dict[str, Setting]:

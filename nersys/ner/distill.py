@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from nersys.data.batching import Examples, Shards, spread
 from nersys.data.corpus import Corpus
 from nersys.data.crops import crop
 from nersys.data.decoding import Decoder
+from nersys.data.mixing import mix
 from nersys.data.spans import Record, SpanTable, are_whole
 from nersys.data.splits import turns
 from nersys.data.tables import from_table, to_table
@@ -35,6 +34,14 @@ def soft_labels(config: DistillConfig, teachers: Sequence[SpanModel], shard: pa.
     return to_table(texts, mean[mean.prob >= config.min_prob], teachers[0].schema.labels)
 
 
+def mixed_labels(weight: float, min_prob: float, teachers: Sequence[SpanModel], shard: pa.Table) -> pa.Table:
+    """The soft labels of `shard`, with one more teacher's at that weight."""
+    (teacher,) = teachers
+    texts, earlier = from_table(shard, labels := teacher.schema.labels)
+    mixed = mix(earlier, teacher.find(texts, min_prob), weight)
+    return to_table(texts, mixed[mixed.prob >= min_prob], labels)
+
+
 def student_shards(
     model: SpanModel,
     gold: Sequence[Record],
@@ -48,7 +55,7 @@ def student_shards(
     # Where partial labels say nothing, the out-of-fold predictions get the full weight.
     unsaid = ~are_whole(gold, labels)[out_of_fold.row, out_of_fold.label] & ~out_of_fold.touching(given)
     weighted = [(given, config.gold_weight), (out_of_fold[~unsaid], 1 - config.gold_weight), (out_of_fold[unsaid], 1)]
-    targets = SpanTable.concat([replace(t, prob=t.prob * np.float32(weight)) for t, weight in weighted]).sorted()
+    targets = SpanTable.concat([spans.times(weight) for spans, weight in weighted]).sorted()
     names, parts = list(soft.sizes), spread(len(gold), config.gold_repeats, len(soft.sizes))
 
     def load(shard: int) -> Examples:

@@ -26,7 +26,7 @@ from nersys.results import CorpusResult, FoldResult, FoldsResult, SearchResult
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
-    from nersys.cluster.finetuning import FoldJob, Setup
+    from nersys.cluster.finetuning import Setup, TeacherJob
     from nersys.training.supervised import Network
 
 _UNPRUNED = 0.75  # the share of the trials' steps that ASHA lets them take
@@ -108,7 +108,7 @@ class Folds[T: Teachers](Stage[FoldsResult]):
     count: int
 
     @abstractmethod
-    def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
+    def combine(self, jobs: Sequence[TeacherJob], out: Folder) -> tuple[Ints, Ints]:
         """Store the out-of-fold predictions.
 
         Gives the right, predicted and gold answers for each training text out of fold, and the ensemble's on dev.
@@ -129,13 +129,16 @@ class Folds[T: Teachers](Stage[FoldsResult]):
 
     def run(self, context: Context) -> FoldsResult:
         from nersys.cluster.events import Event
-        from nersys.cluster.finetuning import RESULT, FoldJob
+        from nersys.cluster.finetuning import RESULT, TeacherJob
         from nersys.cluster.launch import run_jobs
 
         setup, out, resources = self.teachers.setup(context), context.out, context.resources
         recipes = zip(range(self.count), itertools.cycle(self.recipes(context)), strict=False)
         fold_of = assign_folds(setup.train, self.count, setup.seed)
-        jobs = [FoldJob(i, setup, recipe, (fold_of == i).tolist(), out / f"fold-{i}") for i, recipe in recipes]
+        jobs = [
+            TeacherJob(f"fold-{i}", setup, recipe, out / f"fold-{i}", i, (fold_of == i).tolist())
+            for i, recipe in recipes
+        ]
         with context.progress(len(jobs)):
             pending = [job for job in jobs if not job.out.has(RESULT)]
             for name in {job.name for job in jobs} - {job.name for job in pending}:
@@ -159,7 +162,7 @@ class Folds[T: Teachers](Stage[FoldsResult]):
 
 
 @dataclass(frozen=True)
-class SoftLabels(Stage[CorpusResult]):
+class SoftLabels(CorpusStage):
     name = "labels"
     folds: Folds[Any]
     corpus: CorpusStage
@@ -167,7 +170,7 @@ class SoftLabels(Stage[CorpusResult]):
     teachers_per_title: int | None
 
     @abstractmethod
-    def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
+    def labeller(self, context: Context) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
         """What takes the loaded teachers and a shard to its soft labels."""
 
     @property
@@ -180,12 +183,16 @@ class SoftLabels(Stage[CorpusResult]):
         shared = machine.reading(Cost(frozen_layers=cost.frozen_layers), self.size)
         return machine.fixed(20) + (each + shared) / machine.workers
 
+    def voters(self, context: Context) -> tuple[Teachers, list[Folder]]:
+        """The teachers that label, and the folder of each."""
+        return self.folds.teachers, [context.folder(self.folds) / f"fold-{i}" for i in range(self.folds.count)]
+
     def run(self, context: Context) -> CorpusResult:
         from nersys.cluster.labelling import Ensemble, label_corpus
 
-        corpus, teachers = context.corpus(self.corpus).first(self.titles), self.folds.teachers
-        networks = [context.folder(self.folds) / f"fold-{i}/network" for i in range(self.folds.count)]
-        ensemble = Ensemble(networks, teachers.loader(context), self.labeller())
+        corpus, (teachers, folders) = context.corpus(self.corpus).first(self.titles), self.voters(context)
+        networks = [folder / "network" for folder in folders]
+        ensemble = Ensemble(networks, teachers.loader(context), self.labeller(context))
         slot = context.resources.share(len(corpus.sizes), teachers.weights(context))
         with context.progress(len(corpus.sizes)):
             label_corpus(ensemble, corpus, slot, context.out / "shards", context.reporter)

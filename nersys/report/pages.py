@@ -58,12 +58,14 @@ def _curves(results: RunResults) -> list[Markup]:
         name.removeprefix("pretrain/"): [{"step": 0, "mlm_loss": phase["mlm_loss_before"]}, *phase["history"]]
         for name, phase in phases.items()
     }
-    folds = {f"fold-{i}": fold["history"] for i, fold in enumerate(results["folds"]["folds"])}
-    student = {"student": results["student"]["history"]}
+    models = {f"fold-{i}": fold["history"] for i, fold in enumerate(results["folds"]["folds"])}
+    if finetuned := results.get("finetuned"):
+        models["finetuned"] = finetuned["history"]
+    models["student"] = results["student"]["history"]
     return [
         *([plots.curves("Held-out MLM loss", mlm, "mlm_loss")] if mlm else []),
-        plots.curves("Training loss", folds | student, "loss"),
-        plots.curves("Dev F1", folds | student, "f1"),
+        plots.curves("Training loss", models, "loss"),
+        plots.curves("Dev F1", models, "f1"),
     ]
 
 

@@ -20,6 +20,11 @@ def _size(model: TrainingResult | GraphResult) -> list[str]:
     return [f"{model['bytes'] / 1e6:.1f} MB", f"{speed:,.0f}" if speed else ""]
 
 
+def ensemble_f1(results: RunResults) -> float:
+    """Of all the teachers, on dev."""
+    return (results.get("finetuned") or results["folds"])["ensemble_f1"]
+
+
 def summary_rows(results: RunResults) -> list[list[str]]:
     """A header, and a row for each model that the run has made so far."""
 
@@ -35,8 +40,10 @@ def summary_rows(results: RunResults) -> list[list[str]]:
         ["Model", "Scored on", "F1", "Size", "Titles/s, one core or GPU"],
         ["Folds", train, shown(folds["out_of_fold_f1"], "train"), "", ""],
         ["Folds, mean", dev, f"{shown(statistics.mean(scores))} ± {shown(statistics.stdev(scores))}", *_size(teacher)],
-        ["Ensemble", dev, shown(folds["ensemble_f1"]), "", ""],
     ]
+    if finetuned := results.get("finetuned"):
+        rows.append(["Fine-tuned encoder", dev, shown(finetuned["f1"]), *_size(finetuned)])
+    rows.append(["Ensemble", dev, shown(ensemble_f1(results)), "", ""])
     if student := results.get("student"):
         rows.append(["Student", dev, shown(student["f1"]), *_size(student)])
     graphs = results["export"]["graphs"] if "export" in results else {}

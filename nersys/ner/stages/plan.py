@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import cast
 
 from nersys.config.space import Space
@@ -10,6 +11,7 @@ from nersys.inference.bundle import read_description
 from nersys.ner.config import Config, Recipe
 from nersys.ner.inputs import Inputs
 from nersys.ner.stages.data import Data, Recombined, Shards
+from nersys.ner.stages.finetuned import Finetuned, MixedLabels
 from nersys.ner.stages.pretraining import Pretraining
 from nersys.ner.stages.results import Comparison, SpanExport, SpanReport, SpanTest
 from nersys.ner.stages.training import Needs, SpanFolds, SpanLabels, SpanStudent, SpanTeachers
@@ -50,7 +52,9 @@ def plan(config: Config, inputs: Inputs, space: Space | None) -> Plan:
     corpus = _recombined(config, inputs, base, data) or unlabeled
     most = distill.most_titles(len(inputs.train))
     labels = SpanLabels(folds, corpus, most, distill.teachers_per_title, distill.min_prob) if corpus else None
-    student = SpanStudent(folds, labels, config.student, distill, unlabeled, student_needs)
+    finetuned = _finetuned(config, inputs, folds, sources) if labels else None
+    mixed = MixedLabels(folds, labels, None, None, distill.min_prob, finetuned) if labels and finetuned else None
+    student = SpanStudent(folds, mixed or labels, config.student, distill, unlabeled, student_needs)
 
     export = SpanExport(student, config.export.max_loss, config.resources.export_accelerator, config.threshold)
     test = SpanTest(export, inputs.test) if inputs.test else None
@@ -60,8 +64,8 @@ def plan(config: Config, inputs: Inputs, space: Space | None) -> Plan:
         {
             "pretrain": pretrain,
             "tune": [*needs.vectors, search],
-            "train": [folds],
-            "distill": [corpus, labels, *student_needs.vectors, student],
+            "train": [folds, *(finetuned.teachers.needs.vectors if finetuned else ()), finetuned],
+            "distill": [corpus, labels, mixed, *student_needs.vectors, student],
             "export": [export, test, comparison, SpanReport(inputs.facts, export, [test, comparison])],
         },
     )
@@ -75,6 +79,14 @@ def _pretraining(
         return None
     settings = pretrain.mask_rate, pretrain.max_ngram, pretrain.zero_stage, config.seed, config.resources.precision
     return Pretraining(f"pretrain/{name}", inputs.held_out, start, corpus, phase, *settings)
+
+
+def _finetuned(config: Config, inputs: Inputs, folds: SpanFolds, sources: Sources) -> Finetuned | None:
+    recipe = config.finetuned.recipe
+    if folds.teachers.sizes()[0].tokens > config.finetuned.most_characters:
+        return None
+    needs = Needs.of([recipe], sources, inputs.dictionaries, sources.texts.unlabeled)
+    return Finetuned(folds, replace(folds.teachers, needs=needs), recipe)
 
 
 def _texts(config: Config, inputs: Inputs, unlabeled: Shards | None) -> Texts:

@@ -30,7 +30,7 @@ from nersys.runs import OUT_OF_FOLD
 from nersys.storage import Folder
 
 if TYPE_CHECKING:
-    from nersys.cluster.finetuning import AnyTask, FoldJob, Setup
+    from nersys.cluster.finetuning import AnyTask, Setup, TeacherJob
     from nersys.training.supervised import Network
 
 # Training scores dev at this threshold whatever the run's own is, so that changing that trains nothing.
@@ -98,11 +98,25 @@ class SpanTeachers(Teachers):
 
         return partial(SpanModel.load, features=self.needs.features(context, self.encoder))
 
+    def spans_in(self, folder: Folder, name: str) -> SpanTable:
+        return from_table(folder.read_table(name), self.schema.labels)[1]
+
+    def counts(self, records: Sequence[Record], entities: SpanTable) -> Ints:
+        found = entities.to_spans(len(records), self.schema.labels)
+        return title_counts([record.spans for record in records], judged(records, found))
+
 
 @dataclass(frozen=True)
 class SpanFolds(Folds[SpanTeachers]):
     def out_of_fold(self, folder: Folder) -> SpanTable:
-        return from_table(folder.read_table(OUT_OF_FOLD), self.teachers.schema.labels)[1]
+        return self.teachers.spans_in(folder, OUT_OF_FOLD)
+
+    def on_dev(self, folder: Folder) -> SpanTable:
+        """The ensemble's candidates."""
+        from nersys.cluster.finetuning import DEV
+
+        each = [self.teachers.spans_in(folder / f"fold-{i}", DEV) for i in range(self.count)]
+        return SpanTable.mean(each, self.count)
 
     def decoder(self, folder: Folder, threshold: float = TRAINING_THRESHOLD) -> Decoder:
         """With the overlap rules that the out-of-fold predictions bear out."""
@@ -110,28 +124,23 @@ class SpanFolds(Folds[SpanTeachers]):
         judged = spans[are_whole(train, labels)[spans.row, spans.label]]
         return learn_decoder(judged, SpanTable.from_records(train, labels), threshold)
 
-    def combine(self, jobs: Sequence[FoldJob], out: Folder) -> tuple[Ints, Ints]:
-        from nersys.cluster.finetuning import DEV, HELD_OUT
+    def combine(self, jobs: Sequence[TeacherJob], out: Folder) -> tuple[Ints, Ints]:
+        from nersys.cluster.finetuning import HELD_OUT
 
         data, labels = self.teachers.data, self.teachers.schema.labels
-        held, dev = ([from_table(job.out.read_table(name), labels)[1] for job in jobs] for name in (HELD_OUT, DEV))
+        held = [self.teachers.spans_in(job.out, HELD_OUT) for job in jobs]
         placed = [spans.moved(np.flatnonzero(job.held)[spans.row]) for job, spans in zip(jobs, held, strict=True)]
         out_of_fold = SpanTable.concat(placed).sorted()
         out.write_table(OUT_OF_FOLD, to_table([record.text for record in data.train], out_of_fold, labels))
-        decoder = self.decoder(out)
-
-        def counts(records: Sequence[Record], candidates: SpanTable) -> Ints:
-            found = decoder(candidates).to_spans(len(records), labels)
-            return title_counts([record.spans for record in records], judged(records, found))
-
-        return counts(data.train, out_of_fold), counts(data.dev, SpanTable.mean(dev, len(jobs)))
+        decoder, counts = self.decoder(out), self.teachers.counts
+        return counts(data.train, decoder(out_of_fold)), counts(data.dev, decoder(self.on_dev(out)))
 
 
 @dataclass(frozen=True)
 class SpanLabels(SoftLabels):
     min_prob: float
 
-    def labeller(self) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
+    def labeller(self, context: Context) -> Callable[[Sequence[Any], pa.Table], pa.Table]:
         from nersys.ner.distill import soft_labels
 
         return partial(soft_labels, DistillConfig(teachers_per_title=self.teachers_per_title, min_prob=self.min_prob))

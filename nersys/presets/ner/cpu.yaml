@@ -1,5 +1,5 @@
 # Under two hours on two AVX2 cores, for 8,000 labelled and 40,000 unlabelled titles.
-# The encoder is not trained. The teachers read its states, and it gives characters and words their first vectors.
+# The folds do not train the encoder. They read its states, and it gives characters and words their first vectors.
 encoder:
   layers: 8
 pretrain:
@@ -24,6 +24,8 @@ tune:
   epochs: 4
   recipes: 3
   fewest_dev: 100
+finetuned:
+  most_characters: 20000
 threshold: 0.45
 distill:
   titles: 60000
