@@ -89,7 +89,7 @@ def _opened(settings: Settings, plan: Plan, write: bool) -> Run:
 def _differences(run: Run, settings: Settings, plan: Plan) -> Iterator[str]:
     if left := superseded(run, plan.until()):
         yield f"This differs from the run in {run.folder}:"
-        yield from [f"  {line}" for line in changed_settings(run, dump(settings.config))] or [
+        yield from [f"  {line}" for line in changed_settings(run, settings.config)] or [
             "  the settings are the same, but the content of a file or the version of a stage is not"
         ]
         yield (

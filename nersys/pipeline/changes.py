@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 
-from nersys.config.loading import flatten, parse_yaml
+from nersys.config.loading import dump, flatten, parse_yaml
+from nersys.config.schema import RunConfig
 from nersys.pipeline.runner import is_done
 from nersys.pipeline.stage import AnyStage
 from nersys.runs import CONFIG, MANIFEST, Manifest, Run, key_in
@@ -19,8 +20,11 @@ def superseded(run: Run, stages: Sequence[AnyStage]) -> list[str]:
     ]
 
 
-def changed_settings(run: Run, config: str) -> Iterator[str]:
-    old, new = (dict(flatten(parse_yaml(text, CONFIG) or {})) for text in (run.config() or b"", config))
+def changed_settings(run: Run, config: RunConfig) -> Iterator[str]:
+    """A group of settings that an earlier release lacked was, in effect, at its defaults."""
+    stored = parse_yaml(run.config() or b"", CONFIG) or {}
+    defaults = type(config).model_validate({}).model_dump() if stored else {}
+    old, new = dict(flatten(defaults | stored)), dict(flatten(parse_yaml(dump(config), CONFIG)))
     for key in new:
         if key in old and old[key] != new[key]:
             before, after = (json.dumps(settings[key], ensure_ascii=False) for settings in (old, new))

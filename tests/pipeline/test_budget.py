@@ -70,6 +70,11 @@ def test_a_tight_budget_on_many_labels_gives_up_the_encoder_unless_the_user_has_
     assert [other.train.body.type for other, _ in (chosen, sized("1h", **many), sized("5m"))] == ["contextual"] * 3
 
 
+def test_a_tight_budget_on_few_labels_leaves_out_the_fine_tuned_teacher(sized, tmp_path):
+    few = {"data.train": write_jsonl(tmp_path / "few.jsonl", make_titles(300, seed=2))}
+    assert [bool(sized(budget, **few)[0].finetuned.most_characters) for budget in ("3m", "30m")] == [False, True]
+
+
 def test_what_the_user_has_set_stays(sized):
     assert sized("6m", **{"train.epochs": 7.5})[0].train.epochs == 7.5
 

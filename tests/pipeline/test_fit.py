@@ -16,6 +16,8 @@ import nersys
 from nersys.commands.explain import explanations as explain
 from nersys.formats.reading import read_rows
 from nersys.formats.writing import write_table
+from nersys.ner.model import SpanModel
+from nersys.storage import Folder
 from tests.helpers import NGRAM, TITLES, flags
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +45,11 @@ def rerun(before, out):
     return {stage for stage, time in finished(out).items() if before.get(stage) != time}
 
 
+def soft_labels(stage):
+    rows = pq.read_table(stage / "shards").to_pylist()
+    return {row["text"]: {(s["start"], s["end"], s["label"]): s["prob"] for s in row["spans"]} for row in rows}
+
+
 def test_every_stage_learns_something(run, files, cli):
     out, results = run
     assert results["pretrain/dapt"]["mlm_loss"] < results["pretrain/dapt"]["mlm_loss_before"] - 0.2
@@ -61,12 +68,13 @@ def test_one_part_is_tagged_as_predict_would(run, files, tmp_path):
     assert pq.read_table(tmp_path)["entities"].to_pylist() == nersys.load(run[0] / "model").predict(texts)
 
 
-def test_the_cpu_preset_pretrains_and_learns_its_vectors_and_states_once(
+def test_the_cpu_preset_pretrains_once_and_gives_its_fine_tuned_teacher_the_vote_that_it_earns(
     ray_cluster, files, tiny_encoder, tmp_path, capsys
 ):
     small = {**NGRAM, "epochs": 5, "min_steps": 0, "lr": 1e-2, "batch_size": 16, "evaluations": 2}
     teacher = {**small, "body": {**NGRAM["body"], "type": "contextual", "mlm": {"epochs": 14, "batch_size": 16}}}
     changes = {"encoder.name": tiny_encoder, "train": teacher, "student": small, "folds": 2, "distill.fill": 0}
+    changes["finetuned.recipe"] = {"encoder_lr": 1e-2, "lr": 2e-2, "batch_size": 16, "head.size": 16}
     given = {name: files[name] for name in ("train", "test", "unlabeled")}
     results = nersys.fit(out=tmp_path, preset="cpu", overrides=changes, time_budget="9h", **given)
     assert re.search(r"Estimate: about \d+ .*Sized to the budget: ", capsys.readouterr().err, re.S)
@@ -76,9 +84,23 @@ def test_the_cpu_preset_pretrains_and_learns_its_vectors_and_states_once(
     assert mlm["mlm_loss"] < mlm["mlm_loss_before"] - 1
     [(mention, label, words)] = explain(str(tmp_path), BRANDED, ["华为"])
     assert (mention, label, "".join(char for char, _ in words)) == ("华为", "brand", BRANDED)
-    before = finished(tmp_path)
-    nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")
-    assert rerun(before, tmp_path) == {"student"}
+    assert results["finetuned"]["f1"] > 0.8
+    weight, teacher = results["finetuned"]["weight"], SpanModel.load(Folder.at(tmp_path / "finetuned/network"))
+    folds, mixed = (soft_labels(tmp_path / name) for name in ("labels", "mixed-labels"))
+    assert weight > 0 and mixed.keys() == folds.keys()
+    for text in list(mixed)[:20]:
+        found, labels = teacher.find([text], 0.02), teacher.schema.labels
+        own = {(a, b, labels[i]): prob for (_, a, b, i), prob in zip(found.entries(), found.prob, strict=True)}
+        for span in folds[text] | own | mixed[text]:
+            wanted = (1 - weight) * folds[text].get(span, 0) + weight * own.get(span, 0)
+            assert mixed[text].get(span, 0) == pytest.approx(wanted, abs=0.05)  # it may have labelled in bf16
+
+    before, untrained = finished(tmp_path), {"epochs": 0.1, "min_steps": 0, "lr": 1e-9, "encoder_lr": 1e-9}
+    results = nersys.fit(
+        None, tmp_path, overrides={"student.epochs": 1, "finetuned.recipe": untrained}, until="distill"
+    )
+    assert rerun(before, tmp_path) == {"finetuned", "mixed-labels", "student"}
+    assert (results["finetuned"]["weight"], soft_labels(tmp_path / "mixed-labels")) == (0, folds)
 
 
 def test_an_entity_rests_on_its_own_characters(run):
@@ -136,6 +158,14 @@ def test_a_dry_run_prints_the_settings_and_the_plan(copy, cli):
     code, printed, _ = cli("export", "--out", copy, "--set", "folds=3", "--dry-run")
     assert (code, yaml.safe_load(printed)["folds"], sorted(copy.rglob("*"))) == (0, 3, before)
     assert re.search(r"tune +done\n.* folds +will run again, for a change in its count\n", printed)
+
+
+def test_a_setting_that_the_runs_release_lacked_is_named_when_it_changes(copy, cli):
+    stored = yaml.safe_load((copy / "config.yaml").read_text())
+    del stored["finetuned"]
+    (copy / "config.yaml").write_text(yaml.safe_dump(stored))
+    printed = cli("export", "--out", copy, "--set", "finetuned.most_characters=99999", "--dry-run")[1]
+    assert re.findall(r"\S+ was .*, and is now .*", printed) == ["finetuned.most_characters was 0, and is now 99999"]
 
 
 def test_an_interrupted_stage_repeats_no_finished_fold(copy, cli):

@@ -48,6 +48,14 @@ def test_a_setting_reruns_what_depends_on_it_and_no_more(keys, changes, wanted):
     assert differing(keys(), keys(changes)) == wanted
 
 
+def test_a_fine_tuned_teacher_joins_only_few_labels_and_leaves_the_folds_work_alone(keys):
+    characters = sum(len(record.text) for record in TITLES[:300])  # of which a tenth becomes dev
+    assert keys({"finetuned.most_characters": characters // 2}) == keys()
+    joined, own = {"finetuned.most_characters": characters}, {"finetuned", "mixed-labels", *STUDENT}
+    assert differing(keys(), keys(joined)) == own
+    assert differing(keys(joined), keys({**joined, "finetuned.recipe.epochs": 2})) == own
+
+
 def test_keys_hash_content_and_neither_paths_nor_times(keys, files, tiny_encoder, tmp_path):
     encoder = shutil.copytree(tiny_encoder, tmp_path / "moved")
     os.utime(encoder / "model.safetensors", (0, 0))

@@ -6,7 +6,7 @@ from nersys.data.checks import Contents, check
 from nersys.data.spans import Record, Span, SpanTable
 from nersys.ner.report import run_page
 from nersys.report.pages import check_page
-from nersys.report.summary import search_line
+from nersys.report.summary import search_line, summary_rows
 from tests.processes import open_in_browser
 
 MARKUP = "<script>document.title='ran'</script><img src=x>"
@@ -27,6 +27,7 @@ def results():
         "data": {"check": FOUND, "notes": [MARKUP], "counts": {"train": 9, "dev": 1, "unlabeled": 0}},
         "tune": {**tune, "gain": {"value": 0.0, "low": -0.1, "high": 0.1}},
         "folds": {"folds": folds, "out_of_fold_f1": 0.5, "ensemble_f1": 0.5},
+        "finetuned": {**model, "f1": 0.61, "weight": 0.4, "ensemble_f1": 0.72},
         "student": model,
     }
 
@@ -61,6 +62,11 @@ def test_the_report_opens_with_advice_and_scores_that_claim_no_more_than_dev_sho
     page = PAGES["run"]()
     assert re.findall("<h2>(.*)</h2>", page)[:3] == ["What to do next", "Scores by type on dev", "Teachers and student"]
     assert "<td>0.50</td>" in page and not re.search(r"<td>0\.\d{3}", page.partition("<h2>Training")[0])
+
+
+def test_the_ensemble_includes_the_fine_tuned_encoder():
+    scores = {row[0]: row[2] for row in summary_rows(results())}
+    assert (scores["Fine-tuned encoder"], scores["Ensemble"]) == ("0.61", "0.72")
 
 
 def test_a_winning_trial_is_given_as_short_settings():
