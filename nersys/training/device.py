@@ -39,6 +39,13 @@ def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+def seed_draws(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` takes milliseconds to note the call's stack for each kind of device that is not in use."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+
+
 @contextmanager
 def inference(model: nn.Module, dtype: torch.dtype) -> Iterator[None]:
     model.eval()

@@ -17,7 +17,7 @@ from nersys.config.schema import Optimization
 from nersys.errors import NersysError
 from nersys.training.adversarial import Adversary
 from nersys.training.checkpoints import Checkpoints, agreed
-from nersys.training.device import device_of, inference
+from nersys.training.device import device_of, inference, seed_draws
 from nersys.training.engine import Engine, TorchEngine, rank_and_world
 from nersys.training.task import Divisible, Task
 
@@ -125,7 +125,8 @@ class Trainer:
         """Leave the gradient of the whole batch with the engine, and give this worker's estimate of its clean loss."""
         state = self.state
         # Seeding by step makes a resumed run draw the same dropout as an unbroken one.
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, state.step, self.rank]).generate_state(1)[0]))
+        seed = np.random.SeedSequence([self.seed, state.step, self.rank]).generate_state(1)[0]
+        seed_draws(device_of(self.task.model), int(seed))
         rows = np.arange(len(batch))[self.rank :: self.world]
         scale = self.world / self.task.normaliser(batch)  # the engine averages over workers
         if not len(rows):  # a worker with no titles must still take part in the averaging
@@ -155,7 +156,7 @@ class Trainer:
 
     def _evaluate(self, loss: Tensor) -> dict[str, float]:
         model = self.task.model
-        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        if not all(parameter.isfinite().all() for parameter in model.parameters() if parameter.requires_grad):
             raise NersysError(
                 f"Training diverged by step {self.state.step}: the weights hold NaN. Lower the learning rates."
             )
