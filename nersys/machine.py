@@ -10,6 +10,9 @@ from nersys.config.schema import Optimization
 
 _REFERENCE_PASS = 0.004  # seconds, on the machine where the fixed times of the stages were taken
 _TRAINING = 3  # a forward and a backward pass, in forward passes
+_CALLS = 6  # how many times as many operations a real pass and its update call as the measured pass does
+_UPDATE_TOKENS = 250  # updating an encoder's weights takes as long as reading this many
+_FRAME = 2  # tokens that an encoder adds to each text
 
 
 class Size(NamedTuple):
@@ -57,10 +60,12 @@ class Machine:
     def reading(self, cost: Cost, size: Size) -> float:
         """The seconds of forward passes on one worker, the frozen layers included."""
         layers = cost.trained_layers + cost.frozen_layers / self.frozen_gain
-        return size.tokens * (cost.weights * self.a_weight + layers * self.a_layer)
+        framed = size.tokens + _FRAME * size.texts
+        return size.tokens * cost.weights * self.a_weight + framed * layers * self.a_layer
 
     def training(self, cost: Cost, recipe: Optimization, size: Size) -> float:
         """The seconds on one worker."""
         steps, (passes, draws) = recipe.steps(size.texts / recipe.batch_size), recipe.passes()
-        batch = size.at_most(recipe.batch_size)
-        return steps * (passes * self.a_pass + draws * _TRAINING * self.reading(cost._replace(frozen_layers=0), batch))
+        forward = self.reading(cost._replace(frozen_layers=0), size.at_most(recipe.batch_size))
+        update = _UPDATE_TOKENS * cost.trained_layers * self.a_layer
+        return steps * (passes * _CALLS * self.a_pass + draws * _TRAINING * forward + update)

@@ -54,7 +54,8 @@ def _changes(config: RunConfig, effort: float, labelled: int, unlabeled: int) ->
     }
     trials = round(config.tune.trials * effort)
     changes["tune.trials"] = trials if trials >= min(_FEWEST_TRIALS, config.tune.trials) else 0
-    titles = min(config.distill.most_titles(labelled) or unlabeled, unlabeled)
+    available = max(unlabeled, now.get("distill.fill", 0))
+    titles = min(config.distill.most_titles(labelled) or available, available)
     if titles and effort < 1:
         changes["distill.titles"] = math.ceil(titles * root)
     if "vectors.titles" in now and unlabeled > _VECTOR_TITLES * effort:

@@ -32,7 +32,7 @@ class NgramVectors(VectorStage):
     def seconds(self, machine: Machine) -> float:
         tokens = self.texts.size.tokens
         words = min(2**15, tokens**0.7)
-        return machine.fixed(4 + tokens / 150_000) + machine.reading(Cost(0, machine.layers), Size(words, 5 * words))
+        return machine.fixed(4 + tokens / 150_000) + machine.reading(Cost(0, machine.layers), Size(words, 3 * words))
 
     def run(self, context: Context) -> Result:
         from nersys.cluster.events import Event
