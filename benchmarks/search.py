@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import tempfile
 from dataclasses import replace
@@ -67,18 +68,19 @@ def main() -> None:
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
     teacher = partial(teacher_task, schema, Decoder(config.threshold), shared)
     systems = {"The poor recipe": lambda *_: {}, "Optuna": with_optuna, "nersys": with_nersys}
+    scores, times = ({name: [] for name in systems} for _ in range(2))
+    # The systems take turns, so that a change in the machine's speed falls on all of them.
+    for seed, (name, system) in itertools.product(range(args.seeds), systems.items()):
+        setup = Setup(teacher, [Pretrained(shared.encoder)], train[: config.tune.titles], dev, seed, 5, None)
+        started, params = now(), system(config, setup)
+        times[name].append((now() - started) * usable_cores())  # a worker that ends takes its CPU time with it
+        # With another seed, or the luck that made a trial the best would count for its recipe.
+        scores[name].append(100 * whole_trial(config, replace(setup, seed=seed + 100), params))
+        print(f"{name}, seed {seed}: {scores[name][-1]:.1f} in {times[name][-1]:.0f} s", flush=True)
     rows = [["", "Dev F1 of the winner, trained anew", "Each seed", "Core-seconds"]]
-    for name, system in systems.items():
-        scores, times = [], []
-        for seed in range(args.seeds):
-            setup = Setup(teacher, [Pretrained(shared.encoder)], train[: config.tune.titles], dev, seed, 5, None)
-            started, params = now(), system(config, setup)
-            times.append((now() - started) * usable_cores())  # a worker that ends takes its CPU time with it
-            # With another seed, or the luck that made a trial the best would count for its recipe.
-            scores.append(100 * whole_trial(config, replace(setup, seed=seed + 100), params))
-        each = ", ".join(f"{score:.1f}" for score in scores)
-        rows.append([name, f"{statistics.mean(scores):.1f}", each, f"{statistics.mean(times):.0f}"])
-        print(*rows[-1], flush=True)
+    for name, found in scores.items():
+        each = ", ".join(f"{score:.1f}" for score in found)
+        rows.append([name, f"{statistics.mean(found):.1f}", each, f"{statistics.mean(times[name]):.0f}"])
     report(rows)
 
 

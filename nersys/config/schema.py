@@ -182,8 +182,12 @@ class RunConfig(Node):
     export: ExportConfig = ExportConfig()
     resources: ResourceConfig = ResourceConfig()
 
+    def without_extras(self) -> dict[str, Setting]:
+        """What a tight time budget gives up first: work that is of no use in a smaller amount."""
+        return {}
+
     def economies(self, labelled: int) -> dict[str, Setting]:
-        """What a tight time budget gives up first, with that many labelled texts."""
+        """What it gives up next, with that many labelled texts."""
         return {}
 
     def cuts(self) -> dict[str, object]:

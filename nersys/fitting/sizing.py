@@ -18,7 +18,6 @@ _LEAST_EFFORT, _MOST_EFFORT = 0.01, 4.0
 _TIGHT_EFFORT = 0.4  # below which the config's economies are made
 _FEWEST_TRIALS = 4  # fewer would hardly find anything
 _EFFORT_FOR_MLM = 0.3  # below which a small network's pretraining is mostly the time that DeepSpeed takes to start
-_EFFORT_FOR_FINETUNING = 0.3  # the encoder is of no use as a teacher with fewer steps, so it has all or none
 _VECTOR_TITLES = 1_000_000  # at an effort of 1
 
 
@@ -44,7 +43,6 @@ def _changes(config: RunConfig, effort: float, labelled: int, unlabeled: int) ->
         **dict.fromkeys(("train.epochs", "train.min_steps"), min(root, 1.25)),
         **dict.fromkeys(("student.epochs", "student.min_steps"), root),
         "student.max_steps": effort,
-        "finetuned.most_characters": effort >= _EFFORT_FOR_FINETUNING,
         "distill.fill": min(root, 1),
     }
     changes: dict[str, Setting] = {
@@ -78,12 +76,12 @@ def size_to(
 ) -> Sizing:
     """The most work that fits, or else the least that is a run. The settings that the user has `named` stay."""
 
-    def scaled(economies: dict[str, Setting]) -> Sizing:
+    def scaled(economies: dict[str, Setting], label_all: bool = False) -> Sizing:
         start = override(config, economies)
 
         def at(effort: float) -> Sizing:
             changes = _changes(start, effort, counts["train"], counts["unlabeled"])
-            if economies:  # labelling is then cheap, and a new title teaches more than one that is seen again
+            if label_all:  # where labelling is cheap, a new title teaches more than one that is seen again
                 changes.pop("distill.titles", None)
             changes = economies | {key: value for key, value in changes.items() if key not in named}
             return Sizing(changes, estimate(override(config, changes)), effort)
@@ -96,7 +94,13 @@ def size_to(
                 high = middle
         return best
 
-    whole, economies = scaled({}), config.economies(counts["train"])
-    if whole.effort >= _TIGHT_EFFORT or not economies or any(key.startswith(("train.body.", "tune.")) for key in named):
-        return whole
-    return scaled({key: value for key, value in economies.items() if key not in named})
+    def is_set(*groups: str) -> bool:
+        return any(key.startswith(groups) for key in named)
+
+    sizing, extras, economies = scaled({}), config.without_extras(), config.economies(counts["train"])
+    extras = {key: value for key, value in extras.items() if not is_set(key.partition(".")[0] + ".")}
+    if sizing.effort < _TIGHT_EFFORT and extras:
+        sizing = scaled(extras)
+    if sizing.effort < _TIGHT_EFFORT and economies and not is_set("train.body.", "tune."):
+        sizing = scaled(extras | {key: value for key, value in economies.items() if key not in named}, label_all=True)
+    return sizing

@@ -172,6 +172,9 @@ class Config(RunConfig):
     student: Recipe = _plain_encoder(epochs=3, batch_size=64, encoder_lr=5e-5)
     """The deployed model's recipe."""
 
+    def without_extras(self) -> dict[str, Setting]:
+        return {"finetuned.most_characters": 0} if self.finetuned.most_characters else {}
+
     def economies(self, labelled: int) -> dict[str, Setting]:
         """With many labels, the encoder's states, MLM and R-Drop add less than the epochs that their time would buy."""
         if labelled < _MANY_LABELLED or not (plain := self.train.body.cheaper()):

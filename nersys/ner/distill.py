@@ -14,12 +14,14 @@ from nersys.data.mixing import mix
 from nersys.data.spans import Record, SpanTable, are_whole
 from nersys.data.splits import turns
 from nersys.data.tables import from_table, to_table
+from nersys.export.frozen import ready_on
 from nersys.ner.bodies.base import Features
 from nersys.ner.config import DistillConfig, Recipe
 from nersys.ner.model import SpanModel
 from nersys.ner.schema import Schema
 from nersys.ner.task import SpanTask, examples_for
 from nersys.nn.pretrained import Pretrained
+from nersys.training.device import device_of
 
 _VOCABULARY_TITLES = 100_000
 
@@ -37,6 +39,8 @@ def soft_labels(config: DistillConfig, teachers: Sequence[SpanModel], shard: pa.
 def mixed_labels(weight: float, min_prob: float, teachers: Sequence[SpanModel], shard: pa.Table) -> pa.Table:
     """The soft labels of `shard`, with one more teacher's at that weight."""
     (teacher,) = teachers
+    if teacher.recipe.body.trains_encoder:
+        ready_on(teacher.get_submodule("body.encoder"), device_of(teacher))
     texts, earlier = from_table(shard, labels := teacher.schema.labels)
     mixed = mix(earlier, teacher.find(texts, min_prob), weight)
     return to_table(texts, mixed[mixed.prob >= min_prob], labels)

@@ -7,13 +7,14 @@ import torch
 
 from nersys.data.corpus import Corpus
 from nersys.data.decoding import Decoder
+from nersys.data.mixing import mix
 from nersys.data.spans import Record, SpanTable
 from nersys.data.tables import from_table, to_table
 from nersys.inference.predictor import Predictor
 from nersys.ner.bodies.base import Features
 from nersys.ner.bodies.ngram.vectors import ENCODED, PAIRS, WORDS, encode_words, learn_ngrams
 from nersys.ner.config import DistillConfig
-from nersys.ner.distill import soft_labels, student_shards
+from nersys.ner.distill import mixed_labels, soft_labels, student_shards
 from nersys.ner.export import export
 from nersys.ner.model import SpanModel
 from nersys.ner.task import trust_in
@@ -118,3 +119,16 @@ def test_crops_are_added_to_each_shard(student, tmp_path):
     empty = Corpus(Folder.at(tmp_path), {})
     shards = student_shards(student, TITLES[:10], SpanTable.of([]), empty, DistillConfig(crops=0.5))
     assert shards.sizes == [len(shards.load(0).lengths)] == [15] and shards.load(0).spans.row.max() >= 10
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="other CPUs keep fp32")
+def test_a_fine_tuned_encoder_votes_in_int8_nearly_as_in_fp32(pretrained, monkeypatch):
+    monkeypatch.setattr("nersys.export.frozen._NARROWEST", 1)
+    task = span_task(pretrained, recipe(PLAIN, ENCODER, {"epochs": 25, "lr": 1e-2, "encoder_lr": 3e-3}))
+    list(task.trainer(torch.float32).run())
+    earlier, teacher = SpanTable.from_records(TITLES[:24], LABELS), task.model.eval()
+    wanted = mix(earlier, teacher.find(TEXTS, 0.02), 0.7)
+    found = from_table(mixed_labels(0.7, 0.02, [teacher], to_table(TEXTS, earlier, LABELS)), LABELS)[1]
+    assert not any(isinstance(layer, torch.nn.Linear) for layer in teacher.body.encoder.modules())
+    assert (wanted.prob > 0.5).sum() > 24
+    assert abs(SpanTable.mean([found, wanted.times(-1)], 1).prob).max() < 0.05

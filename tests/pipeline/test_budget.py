@@ -73,6 +73,7 @@ def test_a_tight_budget_on_many_labels_gives_up_the_encoder_unless_the_user_has_
 def test_a_tight_budget_on_few_labels_leaves_out_the_fine_tuned_teacher(sized, tmp_path):
     few = {"data.train": write_jsonl(tmp_path / "few.jsonl", make_titles(300, seed=2))}
     assert [bool(sized(budget, **few)[0].finetuned.most_characters) for budget in ("3m", "30m")] == [False, True]
+    assert sized("6m", **few, **{"finetuned.recipe.min_steps": 80})[0].finetuned.most_characters
 
 
 def test_what_the_user_has_set_stays(sized):

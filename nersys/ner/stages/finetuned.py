@@ -12,7 +12,7 @@ import pyarrow as pa
 from nersys.data.mixing import best_weight, mix
 from nersys.data.scoring import bootstrap
 from nersys.data.spans import SpanTable
-from nersys.machine import Machine
+from nersys.machine import Cost, Machine
 from nersys.ner.config import Recipe
 from nersys.ner.stages.training import SpanFolds, SpanTeachers
 from nersys.pipeline.context import Context
@@ -60,8 +60,8 @@ class MixedLabels(SoftLabels):
     teacher: Finetuned
 
     def seconds(self, machine: Machine) -> float:
-        cost = self.teacher.teachers.cost(self.teacher.recipe, machine)
-        return machine.fixed(20) + machine.reading(cost, self.size) / machine.workers
+        weights, trained, frozen = self.teacher.teachers.cost(self.teacher.recipe, machine)
+        return machine.fixed(20) + machine.reading(Cost(weights, 0, trained + frozen), self.size) / machine.workers
 
     def voters(self, context: Context) -> tuple[SpanTeachers, list[Folder]]:
         return self.teacher.teachers, [context.folder(self.teacher)]

@@ -25,7 +25,7 @@ tune:
   recipes: 3
   fewest_dev: 100
 finetuned:
-  most_characters: 20000
+  most_characters: 100000
 threshold: 0.45
 distill:
   titles: 60000
