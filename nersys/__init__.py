@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from nersys.errors import NersysError as NersysError
 
-__version__ = "0.4.1"
+__version__ = "0.4.2"
 
 if TYPE_CHECKING:
     from nersys.commands.cluster import doctor as doctor
