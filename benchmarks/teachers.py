@@ -24,10 +24,12 @@ def main() -> None:
     arguments.add_argument("--titles", type=int, default=1000)
     arguments.add_argument("--seeds", type=int, default=3)
     arguments.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
+    arguments.add_argument("--suffix", default="", help="of the dev file, such as _unseen")
     args = arguments.parse_args()
     keep_freed_memory()
     config, shared = override(preset_config("cpu", Config()), {"train.evaluations": 1}), features(args.work / "cpu")
-    train, dev = read_records(str(args.data / "train.txt"))[: args.titles], read_records(str(args.data / "dev.txt"))
+    train = read_records(str(args.data / "train.txt"))[: args.titles]
+    dev = read_records(str(args.data / f"dev{args.suffix}.txt"))
     schema = Schema(sorted({span.label for record in train for span in record.spans}), 128, 16)
     rows = [["Teacher", "Dev F1, mean", "Each seed", "Seconds"]]
     for name in args.variants:
