@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import nersys
 from nersys.fitting.fit import planner
 from nersys.fitting.settings import Request
 from tests.helpers import TITLES, write_jsonl
@@ -54,6 +55,13 @@ def test_a_fine_tuned_teacher_joins_only_few_labels_and_leaves_the_folds_work_al
     joined, own = {"finetuned.most_characters": characters}, {"finetuned", "mixed-labels", *STUDENT}
     assert differing(keys(), keys(joined)) == own
     assert differing(keys(joined), keys({**joined, "finetuned.recipe.epochs": 2})) == own
+
+
+def test_there_is_no_fine_tuned_teacher_where_word_lists_labelled_dev(keys, files, tmp_path):
+    (tmp_path / "brands.txt").write_text("华为", "utf-8")
+    nersys.label(files["train"], partial := tmp_path / "partial.jsonl", lists={"brand": tmp_path / "brands.txt"})
+    found = keys({"data.train": str(partial), "data.holdout": 0.4, "finetuned.most_characters": 10**6})
+    assert {"labels", "finetuned"} & found.keys() == {"labels"}
 
 
 def test_keys_hash_content_and_neither_paths_nor_times(keys, files, tiny_encoder, tmp_path):

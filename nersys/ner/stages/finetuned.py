@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nersys.data.mixing import best_weight, mix
 from nersys.data.scoring import bootstrap
-from nersys.data.spans import SpanTable
+from nersys.data.spans import SpanTable, are_whole
 from nersys.machine import Cost, Machine
 from nersys.ner.config import Recipe
 from nersys.ner.stages.training import SpanFolds, SpanTeachers
@@ -40,8 +40,9 @@ class Finetuned(Stage[FinetunedResult]):
             slot = resources.share(1, self.teachers.weights(context), resources.config.train_workers)
             context.run_job(TeacherJob(self.name, self.teachers.setup(context), self.recipe, out), slot)
         own, theirs = self.teachers.spans_in(out, DEV), self.folds.on_dev(folds)
-        dev = self.teachers.data.dev
-        weight = round(best_weight(theirs, own, SpanTable.from_records(dev, self.teachers.schema.labels)), 1)
+        dev, labels = self.teachers.data.dev, self.teachers.schema.labels
+        whole, tables = are_whole(dev, labels), (theirs, own, SpanTable.from_records(dev, labels))
+        weight = round(best_weight(*(spans[whole[spans.row, spans.label]] for spans in tables)), 1)
         counts = self.teachers.counts(dev, self.folds.decoder(folds)(mix(theirs, own, weight)))
         result: FinetunedResult = out.read_json(RESULT) | {"weight": weight, "ensemble_f1": bootstrap(counts).value}
         return result

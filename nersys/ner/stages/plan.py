@@ -82,8 +82,9 @@ def _pretraining(
 
 
 def _finetuned(config: Config, inputs: Inputs, folds: SpanFolds, sources: Sources) -> Finetuned | None:
+    """None where labels are many, or word lists labelled dev, which then cannot tell what vote it deserves."""
     recipe = config.finetuned.recipe
-    if folds.teachers.sizes()[0].tokens > config.finetuned.most_characters:
+    if folds.teachers.sizes()[0].tokens > config.finetuned.most_characters or "agreement" in inputs.facts:
         return None
     needs = Needs.of([recipe], sources, inputs.dictionaries, sources.texts.unlabeled)
     return Finetuned(folds, replace(folds.teachers, needs=needs), recipe)
