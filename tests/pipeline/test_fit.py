@@ -95,10 +95,12 @@ def test_the_cpu_preset_pretrains_once_and_gives_its_fine_tuned_teacher_the_vote
             wanted = (1 - weight) * folds[text].get(span, 0) + weight * own.get(span, 0)
             assert mixed[text].get(span, 0) == pytest.approx(wanted, abs=0.05)  # it may have labelled in bf16
 
+    before = finished(tmp_path)
+    nersys.fit(None, tmp_path, overrides={"student.epochs": 1}, until="distill")
+    assert rerun(before, tmp_path) == {"student"}
+
     before, untrained = finished(tmp_path), {"epochs": 0.1, "min_steps": 0, "lr": 1e-9, "encoder_lr": 1e-9}
-    results = nersys.fit(
-        None, tmp_path, overrides={"student.epochs": 1, "finetuned.recipe": untrained}, until="distill"
-    )
+    results = nersys.fit(None, tmp_path, overrides={"finetuned.recipe": untrained}, until="distill")
     assert rerun(before, tmp_path) == {"finetuned", "mixed-labels", "student"}
     assert (results["finetuned"]["weight"], soft_labels(tmp_path / "mixed-labels")) == (0, folds)
 
